@@ -1,0 +1,8 @@
+//! Tidegate's policy and the engine that enforces it.
+//!
+//! Nothing here does I/O, reads a clock or needs a runtime: time and randomness are passed in, so
+//! the proxy and the simulator drive the same code.
+
+pub mod class;
+pub mod refusal;
+pub mod time;

@@ -1,0 +1,46 @@
+//! Time, as the engine is told it.
+
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+/// A point on a clock that never runs backwards.
+///
+/// The proxy starts its clock at the Unix time, so replicas roughly agree. Nothing may depend on
+/// their agreeing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Moment {
+    nanos: u64,
+}
+
+impl Moment {
+    pub const fn from_nanos(nanos: u64) -> Self {
+        Self { nanos }
+    }
+
+    pub const fn as_nanos(self) -> u64 {
+        self.nanos
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        let span = u64::try_from(span.as_nanos()).unwrap_or(u64::MAX);
+        Self::from_nanos(self.nanos.saturating_add(span))
+    }
+}
+
+impl Sub for Moment {
+    type Output = Duration;
+
+    /// Zero when `earlier` is the later one: two threads may read the clock out of order.
+    fn sub(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.nanos.saturating_sub(earlier.nanos))
+    }
+}
+
+/// Tells the time to a permit, which has no caller to ask when it is dropped.
+pub trait Clock: Send + Sync + 'static {
+    fn now(&self) -> Moment;
+}
