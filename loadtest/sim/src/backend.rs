@@ -1,0 +1,182 @@
+//! A backend that behaves as thread-pool servers do: a fixed number of workers behind a backlog.
+//!
+//! All busy workers advance at the same speed, so one odometer measures everyone's progress and a
+//! request is done at the reading it started at plus its work. Speed changes cost nothing per request.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use crate::scenario::{BackendSpec, Fault, Phase};
+
+/// How long an error takes to send.
+const ERROR_TIME: Duration = Duration::from_micros(200);
+
+/// Call [`Backend::pop`] until it is empty, whenever [`Backend::next_due`] has come.
+pub struct Backend {
+    spec: BackendSpec,
+    phase: Phase,
+    turning_points: VecDeque<Duration>,
+    now: Duration,
+    /// Nanoseconds of work that a worker busy since the start would have done.
+    odometer: f64,
+    backlog: VecDeque<(u64, Duration)>,
+    /// Keyed by odometer reading and request.
+    milestones: BTreeMap<(u64, u64), Milestone>,
+    replies: BTreeSet<(Duration, u64, Reply)>,
+    peak: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub id: u64,
+    pub reply: Reply,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reply {
+    /// A streamed reply has begun, and `Done` follows.
+    FirstByte,
+    Done,
+    /// 500.
+    Error,
+    /// 503.
+    Busy,
+}
+
+enum Milestone {
+    FirstByte { done_at: u64 },
+    Done,
+}
+
+impl Backend {
+    pub fn new(spec: &BackendSpec) -> Self {
+        Self {
+            spec: spec.clone(),
+            phase: spec.phase_at(Duration::ZERO),
+            turning_points: spec.turning_points().into(),
+            now: Duration::ZERO,
+            odometer: 0.0,
+            backlog: VecDeque::new(),
+            milestones: BTreeMap::new(),
+            replies: BTreeSet::new(),
+            peak: 0,
+        }
+    }
+
+    /// Takes a request, whose `id` differs from that of every other one held.
+    pub fn submit(&mut self, now: Duration, id: u64, work: Duration) {
+        self.advance(now);
+        let full = self.milestones.len() >= self.phase.workers
+            && self
+                .spec
+                .backlog
+                .is_some_and(|most| self.backlog.len() >= most);
+        match self.phase.fault {
+            Some(Fault::Error) => self.reply(ERROR_TIME, id, Reply::Error),
+            Some(Fault::Busy) => self.reply(ERROR_TIME, id, Reply::Busy),
+            _ if full => self.reply(ERROR_TIME, id, Reply::Busy),
+            _ => self.backlog.push_back((id, work)),
+        }
+        self.start_waiting();
+        self.peak = self.peak.max(self.held());
+    }
+
+    /// Stops working on a request, as a streaming server does when it can no longer write.
+    /// A reply that was already on its way still arrives.
+    pub fn cancel(&mut self, now: Duration, id: u64) {
+        self.advance(now);
+        self.milestones.retain(|(_, held), _| *held != id);
+        self.backlog.retain(|(held, _)| *held != id);
+        self.start_waiting();
+    }
+
+    /// When `pop` should next be called. It may then find nothing.
+    pub fn next_due(&self) -> Option<Duration> {
+        let reply = self.replies.first().map(|(at, ..)| *at);
+        reply.into_iter().chain(self.next_step()).min()
+    }
+
+    /// The next reply that is due by `now`.
+    pub fn pop(&mut self, now: Duration) -> Option<Event> {
+        self.advance(now);
+        self.replies.first().filter(|(at, ..)| *at <= now)?;
+        let (_, id, reply) = self.replies.pop_first()?;
+        Some(Event { id, reply })
+    }
+
+    /// Requests in work or waiting.
+    pub fn held(&self) -> usize {
+        self.milestones.len() + self.backlog.len()
+    }
+
+    /// The most requests ever held.
+    pub fn peak(&self) -> usize {
+        self.peak
+    }
+
+    fn speed(&self) -> f64 {
+        self.spec.speed(&self.phase, self.milestones.len())
+    }
+
+    /// When the next milestone or turning point is reached.
+    fn next_step(&self) -> Option<Duration> {
+        let milestone = self
+            .milestones
+            .first_key_value()
+            .and_then(|((reading, _), _)| {
+                let nanos = ((*reading as f64 - self.odometer).max(0.0) / self.speed()).ceil();
+                (nanos < 1e18).then(|| self.now + Duration::from_nanos(nanos as u64))
+            });
+        milestone
+            .into_iter()
+            .chain(self.turning_points.front().copied())
+            .min()
+    }
+
+    fn advance(&mut self, to: Duration) {
+        while let Some(step) = self.next_step().filter(|step| *step <= to) {
+            self.run_until(step);
+            if self.turning_points.front() == Some(&step) {
+                self.turning_points.pop_front();
+                self.phase = self.spec.phase_at(step);
+            } else if let Some(((_, id), milestone)) = self.milestones.pop_first() {
+                self.pass(id, milestone);
+            }
+            self.start_waiting();
+        }
+        self.run_until(to);
+    }
+
+    fn run_until(&mut self, to: Duration) {
+        self.odometer += to.saturating_sub(self.now).as_nanos() as f64 * self.speed();
+        self.now = self.now.max(to);
+    }
+
+    fn pass(&mut self, id: u64, milestone: Milestone) {
+        match milestone {
+            Milestone::FirstByte { done_at } => {
+                self.milestones.insert((done_at, id), Milestone::Done);
+                self.reply(self.spec.delay, id, Reply::FirstByte);
+            }
+            Milestone::Done => self.reply(self.spec.delay, id, Reply::Done),
+        }
+    }
+
+    fn reply(&mut self, after: Duration, id: u64, reply: Reply) {
+        self.replies.insert((self.now + after, id, reply));
+    }
+
+    fn start_waiting(&mut self) {
+        while self.milestones.len() < self.phase.workers
+            && let Some((id, work)) = self.backlog.pop_front()
+        {
+            let reading = |share: f64| (self.odometer + work.as_nanos() as f64 * share) as u64;
+            let done_at = reading(1.0);
+            let (at, milestone) = match self.spec.stream_after {
+                Some(share) => (reading(share), Milestone::FirstByte { done_at }),
+                None => (done_at, Milestone::Done),
+            };
+            self.milestones.insert((at, id), milestone);
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Refuses scenarios that make no sense, or that would not end in reasonable time and memory.
+
+use std::fmt::Debug;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use http::uri::PathAndQuery;
+use http::{HeaderName, HeaderValue, Method};
+
+use super::{BackendSpec, Scenario, ScenarioError, Source};
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+const TIMES: RangeInclusive<Duration> = Duration::ZERO..=DAY;
+const SPANS: RangeInclusive<Duration> = Duration::from_micros(1)..=DAY;
+const FACTORS: RangeInclusive<f64> = 0.001..=1000.0;
+const WORKERS: RangeInclusive<usize> = 1..=1_000_000;
+const MAX_REQUESTS: f64 = 20e6;
+
+type Checked = Result<(), ScenarioError>;
+
+impl Scenario {
+    /// `parse` calls this. Call it again after changing a scenario.
+    pub fn check(&self) -> Checked {
+        let top = Section(String::new());
+        top.name(&self.name)?;
+        top.within("duration", self.duration, SPANS)?;
+        top.within("gates.count", self.gates.count, 1..=100)?;
+        top.within("gates.clock_skew", self.gates.clock_skew, TIMES)?;
+        top.entries("gates.join", self.gates.join.len(), 0..=100)?;
+        top.in_order("gates.join", self.gates.join.iter().copied())?;
+        top.within("score.change", self.score.change, TIMES)?;
+        top.within("score.settle", self.score.settle.unwrap_or_default(), TIMES)?;
+        top.within("expect.score", self.expect.score.unwrap_or(0.0), 0.0..=1.0)?;
+        check_backend(&self.backend)?;
+
+        top.entries("traffic", self.traffic.len(), 1..=100)?;
+        for (index, source) in self.traffic.iter().enumerate() {
+            let section = Section(format!("traffic[{index}]."));
+            let taken = self.traffic[..index].iter().any(|s| s.name == source.name);
+            section.require("name", !taken, "another source has this name")?;
+            check_source(&section, source)?;
+        }
+
+        let requests: f64 = self.traffic.iter().map(|s| self.most_requests(s)).sum();
+        let problem = format!("may send {requests:.0} requests; the limit is {MAX_REQUESTS}");
+        top.require("traffic", requests <= MAX_REQUESTS, &problem)?;
+        let settled = self.settled();
+        let problem = format!("must be longer than {settled:?}, when scoring starts");
+        top.require("duration", settled < self.duration, &problem)
+    }
+
+    fn most_requests(&self, source: &Source) -> f64 {
+        let span = source.end(self.duration).saturating_sub(source.from);
+        let per_page = 1.0 + f64::from(source.assets.as_ref().map_or(0, |assets| assets.count));
+        let attempts = f64::from(source.retry.map_or(1, |retry| retry.attempts));
+        source.peak_rate() * span.as_secs_f64() * per_page * attempts
+    }
+}
+
+fn check_backend(backend: &BackendSpec) -> Checked {
+    let section = Section("backend.".into());
+    section.within("workers", backend.workers, WORKERS)?;
+    section.within("service_time", backend.service_time, SPANS)?;
+    section.within("spread", backend.spread, 0.0..=3.0)?;
+    section.within("delay", backend.delay, TIMES)?;
+    section.within("cores", backend.cores.unwrap_or(1), WORKERS)?;
+    section.entries("changes", backend.changes.len(), 0..=200)?;
+    section.in_order("changes", backend.changes.iter().map(|change| change.at))?;
+    for (index, change) in backend.changes.iter().enumerate() {
+        let section = Section(format!("backend.changes[{index}]."));
+        section.within("over", change.over, TIMES)?;
+        section.within("until", change.until.unwrap_or(DAY), change.at..=DAY)?;
+        section.within("workers", change.workers.unwrap_or(1), WORKERS)?;
+        section.within("slowdown", change.slowdown.unwrap_or(1.0), FACTORS)?;
+        let acts = change.workers.is_some() || change.slowdown.is_some() || change.fault.is_some();
+        section.require("at", acts, "needs `workers`, `slowdown` or `fault`")?;
+    }
+    Ok(())
+}
+
+fn check_source(section: &Section, source: &Source) -> Checked {
+    section.name(&source.name)?;
+    section.within("from", source.from, TIMES)?;
+    section.within("until", source.until.unwrap_or(DAY), source.from..=DAY)?;
+    section.entries("changes", source.changes.len(), 0..=200)?;
+    section.in_order("changes", source.changes.iter().map(|change| change.at))?;
+    let known = source.method.parse::<Method>().is_ok();
+    section.require("method", known, "is not an HTTP method")?;
+    section.path("path", &source.path)?;
+    section.entries("headers", source.headers.len(), 0..=32)?;
+    for (name, value) in &source.headers {
+        let valid = name.parse::<HeaderName>().is_ok() && value.parse::<HeaderValue>().is_ok();
+        section.require("headers", valid, &format!("{name:?} is not a valid header"))?;
+    }
+    section.within("body", source.body.as_u64(), 0..=64 << 20)?;
+    section.within("tenants", source.tenants, 0..=1_000_000)?;
+    section.within("networks", source.networks, 1..=100_000)?;
+    section.within("cost", source.cost, FACTORS)?;
+    section.within("timeout", source.timeout, SPANS)?;
+    if let Some(paths) = source.paths {
+        section.within("paths.count", paths.count, 1..=10_000)?;
+        section.within("paths.cost_ratio", paths.cost_ratio, FACTORS)?;
+    }
+    if let Some(slow) = source.slow {
+        section.within("slow.cost", slow.cost, FACTORS)?;
+    }
+    if let Some(retry) = source.retry {
+        section.within("retry.attempts", retry.attempts, 1..=10)?;
+        section.within("retry.backoff", retry.backoff, TIMES)?;
+    }
+    if let Some(assets) = &source.assets {
+        section.within("assets.count", assets.count, 1..=1000)?;
+        section.within("assets.parallel", assets.parallel, 1..=1000)?;
+        section.within("assets.cost", assets.cost, FACTORS)?;
+        section.path("assets.path", &assets.path)?;
+    }
+    Ok(())
+}
+
+/// The start of the keys in one part of the file.
+struct Section(String);
+
+impl Section {
+    fn require(&self, key: &str, holds: bool, problem: &str) -> Checked {
+        holds.then_some(()).ok_or_else(|| ScenarioError::Invalid {
+            key: format!("{}{key}", self.0),
+            problem: problem.into(),
+        })
+    }
+
+    fn within<T: PartialOrd + Debug>(
+        &self,
+        key: &str,
+        found: T,
+        range: RangeInclusive<T>,
+    ) -> Checked {
+        let (least, most) = (range.start(), range.end());
+        let problem = format!("expected {least:?} to {most:?}, found {found:?}");
+        self.require(key, range.contains(&found), &problem)
+    }
+
+    fn entries(&self, key: &str, found: usize, range: RangeInclusive<usize>) -> Checked {
+        let (least, most) = (range.start(), range.end());
+        let problem = format!("expected {least} to {most} entries, found {found}");
+        self.require(key, range.contains(&found), &problem)
+    }
+
+    fn in_order(&self, key: &str, times: impl Iterator<Item = Duration> + Clone) -> Checked {
+        self.require(key, times.clone().is_sorted(), "must be in order of time")?;
+        self.within(key, times.last().unwrap_or_default(), TIMES)
+    }
+
+    /// Names become headers, table cells and file names.
+    fn name(&self, name: &str) -> Checked {
+        let plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
+        let valid = (1..=64).contains(&name.len()) && name.bytes().all(plain);
+        self.require(
+            "name",
+            valid,
+            "expected 1 to 64 letters, digits, `-` or `_`",
+        )
+    }
+
+    fn path(&self, key: &str, path: &str) -> Checked {
+        let valid =
+            path.starts_with('/') && path.len() <= 2048 && path.parse::<PathAndQuery>().is_ok();
+        self.require(
+            key,
+            valid,
+            "expected a path of up to 2048 bytes that starts with `/`",
+        )
+    }
+}

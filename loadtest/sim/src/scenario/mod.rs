@@ -1,0 +1,148 @@
+//! The scenario file: a backend, the traffic sent to it, and what changes when.
+
+mod backend;
+mod check;
+mod source;
+mod units;
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+pub use backend::{BackendChange, BackendSpec, Fault, Phase, Thrash};
+pub use source::{Assets, Paths, RateChange, Retry, Role, Slow, Source, TENANT_HEADER};
+
+/// The largest scenario file, in bytes.
+pub const MAX_FILE_BYTES: usize = 256 * 1024;
+
+/// The policy of a scenario that brings none. It names no capacity.
+pub const DEFAULT_POLICY: &str = include_str!("default-policy.yaml");
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scenario {
+    pub name: String,
+    #[serde(default)]
+    pub about: String,
+    /// How long new requests arrive for.
+    #[serde(with = "humantime_serde")]
+    pub duration: Duration,
+    /// The text of the policy that the scenario was written for.
+    pub policy: Option<String>,
+    #[serde(default)]
+    pub gates: Gates,
+    pub backend: BackendSpec,
+    pub traffic: Vec<Source>,
+    #[serde(default)]
+    pub score: Scoring,
+    #[serde(default)]
+    pub expect: Expect,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ScenarioError {
+    #[error("the scenario is larger than {MAX_FILE_BYTES} bytes")]
+    TooLarge,
+    #[error(transparent)]
+    Syntax(#[from] serde_yaml::Error),
+    #[error("{key}: {problem}")]
+    Invalid { key: String, problem: String },
+}
+
+impl Scenario {
+    pub fn parse(text: &str) -> Result<Self, ScenarioError> {
+        if text.len() > MAX_FILE_BYTES {
+            return Err(ScenarioError::TooLarge);
+        }
+        let scenario: Self = serde_yaml::from_str(text)?;
+        scenario.check()?;
+        Ok(scenario)
+    }
+
+    pub fn policy_text(&self) -> &str {
+        self.policy.as_deref().unwrap_or(DEFAULT_POLICY)
+    }
+
+    /// Work that all backends together can finish in a second at `at`, in worker-seconds.
+    pub fn capacity_at(&self, at: Duration) -> f64 {
+        self.backend.capacity(&self.backend.phase_at(at)) * self.gates.backends_at(at) as f64
+    }
+}
+
+/// The replicas of the gate. Each request goes to a random one of those that have started.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Gates {
+    /// How many run from the start.
+    pub count: usize,
+    /// Each gate's clock is off by up to this much, either way.
+    #[serde(with = "humantime_serde")]
+    pub clock_skew: Duration,
+    /// Each gate has a copy of the backend to itself, instead of sharing one.
+    pub own_backend: bool,
+    /// When further gates start, one for each entry.
+    #[serde(deserialize_with = "units::durations")]
+    pub join: Vec<Duration>,
+}
+
+impl Default for Gates {
+    fn default() -> Self {
+        Self {
+            count: 1,
+            clock_skew: Duration::ZERO,
+            own_backend: false,
+            join: Vec::new(),
+        }
+    }
+}
+
+impl Gates {
+    pub fn total(&self) -> usize {
+        self.count + self.join.len()
+    }
+
+    pub fn started_at(&self, at: Duration) -> usize {
+        self.count + self.join.partition_point(|start| *start <= at)
+    }
+
+    pub fn backends(&self) -> usize {
+        self.backends_at(Duration::MAX)
+    }
+
+    pub fn backend_of(&self, gate: usize) -> usize {
+        if self.own_backend { gate } else { 0 }
+    }
+
+    fn backends_at(&self, at: Duration) -> usize {
+        self.backend_of(self.started_at(at) - 1) + 1
+    }
+}
+
+/// Which part of the run counts.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Scoring {
+    /// When the change under test happens, or the outage ends.
+    #[serde(with = "humantime_serde")]
+    pub change: Duration,
+    /// Time allowed for adapting. The default is 2 s or 50 service times, whichever is longer.
+    #[serde(with = "humantime_serde")]
+    pub settle: Option<Duration>,
+}
+
+/// What a run must reach to pass.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Expect {
+    /// The least score, in every window.
+    pub score: Option<f64>,
+    /// The least success of `critical` traffic, from the change on.
+    #[serde(deserialize_with = "units::optional_share")]
+    pub critical: Option<f64>,
+    /// The least success of `small` traffic, once settled.
+    #[serde(deserialize_with = "units::optional_share")]
+    pub small: Option<f64>,
+    /// The largest share of all requests refused, over the whole run.
+    #[serde(deserialize_with = "units::optional_share")]
+    pub refused: Option<f64>,
+}

@@ -1,0 +1,42 @@
+//! Reads quantities into the plain numbers that the models compute with.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, de::Error};
+
+/// Requests a second.
+pub fn rate<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
+    let text = String::deserialize(input)?;
+    text.strip_suffix("/s")
+        .and_then(|number| number.parse::<f64>().ok())
+        .filter(|rate| (0.0..=1e6).contains(rate))
+        .ok_or_else(|| D::Error::custom(format!("expected a rate such as 100/s, found `{text}`")))
+}
+
+/// A percentage, as a fraction of one.
+pub fn share<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
+    let text = String::deserialize(input)?;
+    text.strip_suffix('%')
+        .and_then(|number| number.parse::<f64>().ok())
+        .filter(|percent| (0.0..=100.0).contains(percent))
+        .map(|percent| percent / 100.0)
+        .ok_or_else(|| D::Error::custom(format!("expected 0% to 100%, found `{text}`")))
+}
+
+pub fn optional_share<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {
+    share(input).map(Some)
+}
+
+pub fn durations<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Duration>, D::Error> {
+    let spans = Vec::<humantime_serde::Serde<Duration>>::deserialize(input)?;
+    Ok(spans.into_iter().map(|span| *span).collect())
+}
+
+/// How far along a change is that starts `at` and takes `over`, from 0 to 1.
+pub fn progress(now: Duration, at: Duration, over: Duration) -> f64 {
+    match now.checked_sub(at) {
+        None => 0.0,
+        Some(since) if since >= over => 1.0,
+        Some(since) => since.div_duration_f64(over),
+    }
+}

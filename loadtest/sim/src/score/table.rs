@@ -1,0 +1,89 @@
+//! The table by class and tenant.
+
+use comfy_table::{CellAlignment, Table, presets};
+use serde::Serialize;
+use tidegate_policy::class::Class;
+
+use super::{Tally, Window};
+use crate::scenario::Scenario;
+use crate::traffic::Log;
+
+/// A source with more tenants than this gets one row for all of them.
+const MOST_TENANT_ROWS: u32 = 10;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Row {
+    pub class: &'static str,
+    pub tenant: String,
+    #[serde(flatten)]
+    pub tally: Tally,
+}
+
+/// Highest class first. `classes` holds the class of each source.
+pub fn rows(scenario: &Scenario, log: &Log, window: &Window, classes: &[Class]) -> Vec<Row> {
+    let mut sources: Vec<_> = scenario.traffic.iter().zip(classes).enumerate().collect();
+    sources.sort_by_key(|(_, (_, class))| **class);
+    let mut rows = Vec::new();
+    for (index, (source, class)) in sources {
+        let row = |tenant: String, only: Option<u32>| Row {
+            class: class.name(),
+            tenant,
+            tally: Tally::new(log, window, |source, tenant| {
+                source == index && only.is_none_or(|only| only == tenant)
+            }),
+        };
+        match source.tenants {
+            0 => rows.push(row(format!("{} (anonymous)", source.name), None)),
+            many if many > MOST_TENANT_ROWS => {
+                rows.push(row(format!("{} ({many} tenants)", source.name), None))
+            }
+            few => rows.extend((0..few).filter_map(|n| Some(row(source.tenant_name(n)?, Some(n))))),
+        }
+    }
+    rows
+}
+
+pub fn table(rows: &[Row]) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING);
+    table.set_header([
+        "class",
+        "tenant",
+        "sent",
+        "success",
+        "refused",
+        "timed out",
+        "failed",
+        "p50 ms",
+        "p99 ms",
+    ]);
+    for Row {
+        class,
+        tenant,
+        tally,
+    } in rows
+    {
+        let millis = |ms: Option<f64>| ms.map_or("-".into(), |ms| format!("{ms:.0}"));
+        // Rounded down, so that 100.0% means every one.
+        let success = format!("{:.1}%", (tally.success() * 1e3).floor() / 10.0);
+        table.add_row([
+            class.to_string(),
+            tenant.clone(),
+            tally.sent.to_string(),
+            if tally.visits == 0 {
+                "-".into()
+            } else {
+                success
+            },
+            tally.refused.to_string(),
+            tally.timed_out.to_string(),
+            tally.failed.to_string(),
+            millis(tally.p50_ms),
+            millis(tally.p99_ms),
+        ]);
+    }
+    for column in table.column_iter_mut().skip(2) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
+    table.trim_fmt()
+}

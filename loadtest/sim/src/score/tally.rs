@@ -1,0 +1,73 @@
+//! Counts and latencies of a part of the traffic.
+
+use serde::Serialize;
+
+use super::Window;
+use crate::scenario::{Role, Scenario};
+use crate::traffic::{Ending, Log};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Tally {
+    /// Arrivals. One with its retries and assets is a visit.
+    pub visits: u64,
+    pub whole_visits: u64,
+    pub sent: u64,
+    pub served: u64,
+    pub refused: u64,
+    pub failed: u64,
+    pub timed_out: u64,
+    /// Time to the first byte, of requests served.
+    pub p50_ms: Option<f64>,
+    pub p99_ms: Option<f64>,
+}
+
+impl Tally {
+    /// Of what was sent in `window` by the sources and tenants that `counts` accepts.
+    pub fn new(log: &Log, window: &Window, counts: impl Fn(usize, u32) -> bool) -> Self {
+        let mut tally = Self::default();
+        for visit in &log.visits {
+            if window.contains(&visit.at) && counts(visit.source, visit.tenant) {
+                tally.visits += 1;
+                tally.whole_visits += u64::from(visit.whole);
+            }
+        }
+        let mut latencies = Vec::new();
+        for record in &log.requests {
+            if window.contains(&record.at) && counts(record.source, record.tenant) {
+                tally.sent += 1;
+                match record.ending {
+                    Ending::Served { first_byte } => {
+                        latencies.push(first_byte.saturating_sub(record.at))
+                    }
+                    Ending::Refused { .. } => tally.refused += 1,
+                    Ending::Failed => tally.failed += 1,
+                    Ending::TimedOut => tally.timed_out += 1,
+                }
+            }
+        }
+        tally.served = latencies.len() as u64;
+        [tally.p50_ms, tally.p99_ms] = [50, 99].map(|percent| {
+            let rank = (latencies.len() * percent).div_ceil(100).checked_sub(1)?;
+            Some(latencies.select_nth_unstable(rank).1.as_secs_f64() * 1e3)
+        });
+        tally
+    }
+
+    pub fn of_role(scenario: &Scenario, log: &Log, window: &Window, role: Role) -> Self {
+        Self::new(log, window, |source, _| {
+            scenario.traffic[source].role == role
+        })
+    }
+
+    /// The share of visits served whole, or one if there were none.
+    pub fn success(&self) -> f64 {
+        if self.visits == 0 {
+            return 1.0;
+        }
+        self.whole_visits as f64 / self.visits as f64
+    }
+
+    pub fn refused_share(&self) -> f64 {
+        self.refused as f64 / self.sent.max(1) as f64
+    }
+}

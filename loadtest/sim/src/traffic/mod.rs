@@ -1,0 +1,237 @@
+//! The clients of a scenario: seeded arrivals, retries, and pages with their assets.
+
+mod arrivals;
+mod request;
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg64Mcg;
+
+use crate::scenario::Scenario;
+use arrivals::{Arrivals, draw_work};
+use request::Target;
+pub use request::{Ending, Request};
+
+/// Send what [`Clients::pop`] returns, and [`Clients::finish`] each request once, at the latest at
+/// its deadline if its reply has not begun. The run is over when nothing is due or unfinished.
+pub struct Clients<'a> {
+    scenario: &'a Scenario,
+    arrivals: Vec<Arrivals>,
+    /// Keyed by time, then by order of scheduling.
+    due: BTreeMap<(Duration, u64), Request>,
+    scheduled: u64,
+    sent: u64,
+    visits: HashMap<u64, Visit>,
+    log: Log,
+}
+
+/// One arrival, until its retries and assets have ended.
+struct Visit {
+    at: Duration,
+    random: Pcg64Mcg,
+    assets_begun: u16,
+    unfinished: u16,
+    whole: bool,
+}
+
+/// All that the clients saw.
+#[derive(Clone, Debug, Default)]
+pub struct Log {
+    pub requests: Vec<RequestRecord>,
+    pub visits: Vec<VisitRecord>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RequestRecord {
+    pub source: usize,
+    pub tenant: u32,
+    pub attempt: u8,
+    pub at: Duration,
+    pub end: Duration,
+    pub work: Duration,
+    pub ending: Ending,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VisitRecord {
+    pub source: usize,
+    pub tenant: u32,
+    pub at: Duration,
+    /// The request, and every asset of it, was served on some try.
+    pub whole: bool,
+}
+
+impl<'a> Clients<'a> {
+    pub fn new(scenario: &'a Scenario, seed: u64) -> Self {
+        let mut seeds = Pcg64Mcg::seed_from_u64(seed);
+        let sources = scenario.traffic.iter();
+        let mut clients = Self {
+            scenario,
+            arrivals: sources
+                .map(|source| Arrivals::new(source, &mut seeds))
+                .collect(),
+            due: BTreeMap::new(),
+            scheduled: 0,
+            sent: 0,
+            visits: HashMap::new(),
+            log: Log::default(),
+        };
+        (0..scenario.traffic.len()).for_each(|source| clients.schedule_arrival(source));
+        clients
+    }
+
+    pub fn next_due(&self) -> Option<Duration> {
+        self.due.first_key_value().map(|((at, _), _)| *at)
+    }
+
+    /// The next request that is due by `now`.
+    pub fn pop(&mut self, now: Duration) -> Option<Request> {
+        let mut request = self
+            .due
+            .first_entry()
+            .filter(|first| first.key().0 <= now)?
+            .remove();
+        request.id = self.sent;
+        self.sent += 1;
+        if request.attempt == 1 && matches!(request.target, Target::Path(_)) {
+            self.schedule_arrival(request.source);
+        }
+        Some(request)
+    }
+
+    /// Requests sent and not yet finished.
+    pub fn unfinished(&self) -> u64 {
+        self.sent - self.log.requests.len() as u64
+    }
+
+    pub fn finish(&mut self, request: &Request, now: Duration, ending: Ending) {
+        let ending = match ending {
+            Ending::Served { first_byte } if first_byte > request.deadline => Ending::TimedOut,
+            other => other,
+        };
+        self.log.requests.push(RequestRecord {
+            source: request.source,
+            tenant: request.tenant,
+            attempt: request.attempt,
+            at: request.at,
+            end: now,
+            work: request.work,
+            ending,
+        });
+        let Some(mut visit) = self.visits.remove(&request.visit) else {
+            return;
+        };
+        visit.unfinished -= 1;
+        let served = matches!(ending, Ending::Served { .. });
+        if served || !self.retry(&mut visit, request, now, ending) {
+            visit.whole &= served;
+            if served || matches!(request.target, Target::Asset(_)) {
+                self.fetch_assets(&mut visit, request, now);
+            }
+        }
+        if visit.unfinished > 0 {
+            self.visits.insert(request.visit, visit);
+        } else {
+            self.log.visits.push(VisitRecord {
+                source: request.source,
+                tenant: request.tenant,
+                at: visit.at,
+                whole: visit.whole,
+            });
+        }
+    }
+
+    pub fn into_log(self) -> Log {
+        self.log
+    }
+
+    fn schedule_arrival(&mut self, source: usize) {
+        let scenario = self.scenario;
+        let Some(mut arrival) = self.arrivals[source].next(scenario, &scenario.traffic[source])
+        else {
+            return;
+        };
+        let request = Request {
+            id: 0,
+            at: arrival.at,
+            deadline: arrival.at,
+            work: draw_work(&scenario.backend, arrival.cost, &mut arrival.random),
+            source,
+            gate: 0,
+            tenant: arrival.tenant,
+            attempt: 1,
+            visit: self.scheduled,
+            network: arrival.network,
+            target: Target::Path(arrival.path),
+        };
+        let mut visit = Visit {
+            at: arrival.at,
+            random: arrival.random,
+            assets_begun: 0,
+            unfinished: 0,
+            whole: true,
+        };
+        self.schedule(&mut visit, request, arrival.at);
+        self.visits.insert(request.visit, visit);
+    }
+
+    /// Whether the client tries again.
+    fn retry(
+        &mut self,
+        visit: &mut Visit,
+        request: &Request,
+        now: Duration,
+        ending: Ending,
+    ) -> bool {
+        let retry = request.source(self.scenario).retry;
+        let Some(retry) = retry.filter(|retry| request.attempt < retry.attempts) else {
+            return false;
+        };
+        let pause = match ending {
+            Ending::Refused {
+                retry_after: Some(pause),
+            } if retry.obey_retry_after => pause,
+            _ => (retry.backoff * (1 << (request.attempt - 1)))
+                .mul_f64(visit.random.random_range(0.5..1.0)),
+        };
+        let attempt = request.attempt + 1;
+        self.schedule(
+            visit,
+            Request {
+                attempt,
+                ..*request
+            },
+            now + pause,
+        );
+        true
+    }
+
+    fn fetch_assets(&mut self, visit: &mut Visit, request: &Request, now: Duration) {
+        let Some(assets) = &request.source(self.scenario).assets else {
+            return;
+        };
+        while visit.assets_begun < assets.count && visit.unfinished < assets.parallel {
+            let asset = Request {
+                attempt: 1,
+                target: Target::Asset(visit.assets_begun.into()),
+                work: draw_work(&self.scenario.backend, assets.cost, &mut visit.random),
+                ..*request
+            };
+            visit.assets_begun += 1;
+            self.schedule(visit, asset, now);
+        }
+    }
+
+    fn schedule(&mut self, visit: &mut Visit, mut request: Request, at: Duration) {
+        request.at = at;
+        request.deadline = at + request.source(self.scenario).timeout;
+        request.gate = visit
+            .random
+            .random_range(0..self.scenario.gates.started_at(at));
+        visit.unfinished += 1;
+        self.due.insert((at, self.scheduled), request);
+        self.scheduled += 1;
+    }
+}
