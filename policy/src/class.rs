@@ -1,6 +1,9 @@
 //! The eight classes of work.
 
 use std::fmt;
+use std::str::FromStr;
+
+use crate::scalar::{Invalid, choose, scalar};
 
 /// How much a request matters. A lower discriminant is a *higher* class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -55,5 +58,48 @@ impl Class {
 impl fmt::Display for Class {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
+    }
+}
+
+impl FromStr for Class {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        choose("class", text, &Self::ALL, Self::name)
+    }
+}
+
+scalar!(Class, { "type": "string", "enum": Class::ALL.map(Class::name) });
+
+/// A set of classes that fits in a register.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ClassSet(u8);
+
+impl ClassSet {
+    pub const ALL: Self = Self(u8::MAX);
+
+    pub const fn insert(&mut self, class: Class) {
+        self.0 |= 1 << class.index();
+    }
+
+    pub const fn contains(self, class: Class) -> bool {
+        self.0 & (1 << class.index()) != 0
+    }
+
+    /// Highest first.
+    pub fn iter(self) -> impl DoubleEndedIterator<Item = Class> {
+        Class::ALL.into_iter().filter(move |c| self.contains(*c))
+    }
+
+    pub(crate) const fn bits(self) -> u8 {
+        self.0
+    }
+}
+
+impl FromIterator<Class> for ClassSet {
+    fn from_iter<I: IntoIterator<Item = Class>>(classes: I) -> Self {
+        let mut set = Self::default();
+        classes.into_iter().for_each(|class| set.insert(class));
+        set
     }
 }

@@ -4,5 +4,11 @@
 //! the proxy and the simulator drive the same code.
 
 pub mod class;
+pub mod classify;
+pub mod document;
+pub mod quantity;
+pub mod quota;
 pub mod refusal;
+pub mod scalar;
+pub mod scope;
 pub mod time;

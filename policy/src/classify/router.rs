@@ -1,0 +1,184 @@
+//! The routes, indexed so that matching costs what the request holds, not what the policy holds.
+
+use std::collections::HashMap;
+
+use ipnet::IpNet;
+
+use super::conjunctions::{Condition, Conjunctions, Met};
+use super::fields::{FieldIndex, GlobMap, Networks};
+use super::glob::compile;
+use super::paths::{Hits, Paths};
+use super::spelling::{self, Steps};
+use crate::class::Class;
+use crate::document::{AnyOf, Fields, Match, Route};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Router {
+    pub(super) hosts: GlobMap<Vec<Condition>>,
+    pub(super) methods: GlobMap<Vec<Condition>>,
+    /// By [`Place`].
+    fields: [FieldIndex; 3],
+    pub(super) peers: Networks,
+    paths: Paths,
+    routes: Conjunctions,
+    pub(super) lowest_class: Option<Class>,
+}
+
+/// Where in a request a name and its value are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Place {
+    Header,
+    Cookie,
+    Query,
+}
+
+/// One way to meet a condition. Texts are compiled globs and patterns.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Test {
+    Host(Vec<u8>),
+    Method(Vec<u8>),
+    Path(Vec<u8>),
+    Field(Place, Vec<u8>, Option<Vec<u8>>),
+    Peer(IpNet),
+}
+
+/// The conditions of a `match`, each as its alternatives. A prefix comes before a suffix.
+pub(super) fn conditions(matches: &Match) -> Vec<Vec<Test>> {
+    fn any<T>(alternatives: &Option<AnyOf<T>>, test: impl Fn(&T) -> Test) -> Option<Vec<Test>> {
+        alternatives
+            .as_ref()
+            .map(|list| list.iter().map(test).collect())
+    }
+    let mut methods = any(&matches.methods, |method| {
+        Test::Method(method.as_str().to_ascii_lowercase().into())
+    });
+    // Frameworks answer HEAD by running the GET handler.
+    if let Some(methods) = methods
+        .as_mut()
+        .filter(|list| list.contains(&Test::Method(b"get".into())))
+    {
+        methods.push(Test::Method(b"head".into()));
+    }
+    let keys = [
+        any(&matches.host, |host| Test::Host(compile(host.as_str()))),
+        any(&matches.path, |path| Test::Path(path.compile())),
+        any(&matches.pattern, |pattern| Test::Path(pattern.compile())),
+        any(&matches.prefix, |prefix| Test::Path(prefix.compile())),
+        any(&matches.suffix, |suffix| Test::Path(suffix.compile())),
+        any(&matches.from, |network| Test::Peer(network.0)),
+        methods,
+    ];
+    let mut conditions: Vec<_> = keys.into_iter().flatten().collect();
+    for (place, fields) in [
+        (Place::Header, &matches.header),
+        (Place::Cookie, &matches.cookie),
+        (Place::Query, &matches.query),
+    ] {
+        match fields {
+            Some(Fields::Present(names)) => {
+                conditions.push(
+                    names
+                        .iter()
+                        .map(|name| Test::Field(place, compile(name.as_str()), None))
+                        .collect(),
+                );
+            }
+            Some(Fields::Valued(fields)) => {
+                conditions.extend(fields.iter().map(|(name, values)| {
+                    let values = values.iter().map(|value| Some(compile(value.as_str())));
+                    values
+                        .map(|value| Test::Field(place, compile(name.as_str()), value))
+                        .collect()
+                }))
+            }
+            None => {}
+        }
+    }
+    conditions
+}
+
+impl Router {
+    /// The routes must include the fallback.
+    pub(crate) fn new<'a>(routes: impl Iterator<Item = &'a Route>) -> Self {
+        let mut router = Self::default();
+        let mut numbers = HashMap::new();
+        for route in routes {
+            let numbered = conditions(&route.matches).into_iter().map(|tests| {
+                let fresh = numbers.len() as Condition;
+                *numbers.entry(tests).or_insert_with_key(|tests| {
+                    tests.iter().for_each(|test| router.index(test, fresh));
+                    fresh
+                })
+            });
+            let numbered = numbered.collect();
+            router.routes.insert(numbered, route.index);
+            router.lowest_class = router.lowest_class.max(Some(route.class));
+        }
+        router.hosts.seal();
+        router.paths.seal();
+        router.fields.iter_mut().for_each(FieldIndex::seal);
+        router
+    }
+
+    fn index(&mut self, test: &Test, condition: Condition) {
+        match test {
+            Test::Host(host) => self.hosts.entry(host).push(condition),
+            Test::Method(method) => self.methods.entry(method).push(condition),
+            Test::Path(pattern) => self.paths.insert(pattern, condition),
+            Test::Field(place, name, value) => {
+                self.fields[*place as usize].insert(name, value.as_deref(), condition)
+            }
+            Test::Peer(network) => self.peers.insert(*network, condition),
+        }
+    }
+
+    pub(super) fn fields(&self, place: Place) -> &FieldIndex {
+        &self.fields[place as usize]
+    }
+
+    /// Visits the first route that matches under each reading of `path`, the literal one first.
+    /// `met` holds what the rest of the request meets. Returns false if readings were left out.
+    pub(super) fn route(
+        &self,
+        path: &[u8],
+        met: &Met,
+        visit: &mut impl FnMut(usize, &[u8], Steps),
+    ) -> bool {
+        if self.paths.is_empty() {
+            visit(
+                self.routes.first(&mut Met::from_slice(met)),
+                path,
+                Steps::default(),
+            );
+            return true;
+        }
+        spelling::each(path, &mut |spelled, steps| {
+            let mut hits = Hits::new();
+            self.paths.search(spelled, &mut hits);
+            // Steps that leave this path alone may still change the patterns that it hit.
+            let open = hits
+                .iter()
+                .fold(0, |open, (_, theirs)| open | theirs.decided)
+                & !steps.decided;
+            let mut chosen = 0_u16;
+            loop {
+                let reading = Steps {
+                    decided: steps.decided | open,
+                    taken: steps.taken | chosen,
+                };
+                let mut met = Met::from_slice(met);
+                met.extend(
+                    hits.iter()
+                        .filter(|(_, theirs)| theirs.agrees_with(reading))
+                        .map(|(condition, _)| *condition),
+                );
+                visit(self.routes.first(&mut met), spelled, reading);
+                // The next subset of `open`.
+                chosen = chosen.wrapping_sub(open) & open;
+                if chosen == 0 {
+                    break;
+                }
+            }
+        })
+    }
+}

@@ -1,0 +1,179 @@
+//! The numbers that a policy may declare about capacity. The gate has a default for each.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, Deserializer, MapAccess, Visitor};
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::collections::distinct_keys;
+use crate::class::Class;
+use crate::quantity::{Percent, Share, Size, Span};
+use crate::scalar::{Invalid, quoted};
+
+/// The seats of one upstream, and how they are shared.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Capacity {
+    /// `auto`, a hard limit on seats, or bounds on the learned limit.
+    pub concurrency: Concurrency,
+    /// Seats that only this protected class can occupy.
+    #[serde(deserialize_with = "distinct_keys")]
+    pub reserve: BTreeMap<Class, Share>,
+    /// The most seats that a class may hold.
+    #[serde(deserialize_with = "distinct_keys")]
+    pub ceiling: BTreeMap<Class, Share>,
+    pub queue: Queue,
+    pub sessions: Sessions,
+    pub thresholds: Thresholds,
+}
+
+/// How many requests the backend may hold at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Concurrency {
+    /// Learned, within these bounds.
+    Auto { min: Option<u32>, max: Option<u32> },
+    /// A hard limit, reserves included.
+    Fixed(u32),
+}
+
+impl Concurrency {
+    /// The most seats that there can ever be, if the policy says.
+    pub const fn most(self) -> Option<u32> {
+        match self {
+            Self::Auto { max, .. } => max,
+            Self::Fixed(seats) => Some(seats),
+        }
+    }
+}
+
+impl Default for Concurrency {
+    fn default() -> Self {
+        Self::Auto {
+            min: None,
+            max: None,
+        }
+    }
+}
+
+/// Bounds on the learned limit.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Bounds {
+    min: Option<u32>,
+    max: Option<u32>,
+}
+
+impl Serialize for Concurrency {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match *self {
+            Self::Auto {
+                min: None,
+                max: None,
+            } => to.serialize_str("auto"),
+            Self::Auto { min, max } => Bounds { min, max }.serialize(to),
+            Self::Fixed(seats) => to.serialize_u32(seats),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Concurrency {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(ConcurrencyVisitor)
+    }
+}
+
+struct ConcurrencyVisitor;
+
+impl<'de> Visitor<'de> for ConcurrencyVisitor {
+    type Value = Concurrency;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("`auto`, a number of seats or `{min: 4, max: 200}`")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Concurrency, E> {
+        if text.eq_ignore_ascii_case("auto") {
+            return Ok(Concurrency::default());
+        }
+        let seats = text
+            .parse()
+            .ok()
+            .filter(|seats| *seats <= super::MAX_NUMBER);
+        seats.map(Concurrency::Fixed).ok_or_else(|| {
+            let fix = format!("write {}", &self as &dyn de::Expected);
+            E::custom(Invalid::new(
+                format!("{} is not a concurrency", quoted(text)),
+                fix,
+            ))
+        })
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Concurrency, A::Error> {
+        let Bounds { min, max } = Bounds::deserialize(MapAccessDeserializer::new(map))?;
+        Ok(Concurrency::Auto { min, max })
+    }
+}
+
+impl JsonSchema for Concurrency {
+    fn schema_name() -> Cow<'static, str> {
+        "Concurrency".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "anyOf": [
+            { "const": "auto" },
+            { "type": "integer", "minimum": 1 },
+            generator.subschema_for::<Bounds>(),
+        ] })
+    }
+}
+
+/// Bounds on waiting requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Queue {
+    /// The most requests that may wait.
+    pub items: Option<u32>,
+    /// The most bytes that waiting requests may hold.
+    pub bytes: Option<Size>,
+    /// The longest that a request may wait.
+    pub age: Option<Span>,
+}
+
+/// Bounds on WebSockets, event streams and other long-lived work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Sessions {
+    /// The most sessions at once.
+    pub max: Option<u32>,
+    /// The part of `max` that is kept for protected classes.
+    pub emergency_reserve: Option<Share>,
+}
+
+/// The pressure at which the gate changes state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Thresholds {
+    pub elevated: Option<Percent>,
+    pub saturated: Option<Percent>,
+    pub critical: Option<Percent>,
+    /// Pressure must fall below this before the state eases.
+    pub recovery: Option<Percent>,
+}
+
+/// A bulkhead: the routes that name it share this many seats.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Pool {
+    /// Its key under `pools`.
+    #[serde(skip)]
+    pub name: String,
+    /// The most requests of this pool that the backend may hold.
+    pub concurrency: u32,
+    #[serde(default)]
+    pub queue: Queue,
+}

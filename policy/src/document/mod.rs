@@ -1,0 +1,299 @@
+//! The policy: read, checked and compiled.
+//!
+//! Text becomes a tree (`yaml`), the tree a typed model (`decode`), and the model must pass the
+//! `rules`. Each step reads on past a fault, so that one run reports them all.
+
+mod capacity;
+mod collections;
+mod decode;
+mod fault;
+mod matching;
+mod model;
+mod rules;
+pub mod text;
+mod tree;
+mod yaml;
+
+use std::time::Duration;
+
+use http::HeaderName;
+use serde::de::DeserializeOwned;
+
+pub use self::capacity::{Capacity, Concurrency, Pool, Queue, Sessions, Thresholds};
+pub use self::collections::AnyOf;
+pub use self::fault::{Fault, Faults, MAX_FAULTS};
+pub use self::matching::{Fields, Glob, Match, Network};
+pub use self::model::{Header, Mode, Name, OnClientAbort, Quota, ScopeSource};
+
+use self::fault::Report;
+use self::model::Document;
+use self::rules::Rules;
+use self::tree::Node;
+use crate::class::{Class, ClassSet};
+use crate::classify::Router;
+use crate::scalar::Invalid;
+use crate::scope::{Scope, ScopeKind};
+
+/// The name of the fallback route, and of the upstream that has none.
+pub const DEFAULT: &str = "default";
+/// Leaves room for a timestamp, and is exact in JSON and in a Prometheus gauge.
+pub const MAX_VERSION: u64 = 999_999_999_999_999;
+const MAX_ROUTES: usize = 20_000;
+const MAX_QUOTAS: usize = 32;
+const MAX_WEIGHT: u32 = 10_000;
+const MAX_NUMBER: u32 = 1_000_000_000;
+
+/// A valid policy, ready to classify requests.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    /// Without its routes, which are in `routes`.
+    pub(crate) document: Document,
+    routes: Vec<Route>,
+    upstreams: Vec<String>,
+    pools: Vec<Pool>,
+    weights: foldhash::HashMap<Box<[u8]>, u32>,
+    pub(crate) router: Router,
+}
+
+/// What a policy says about the requests that one route matches.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    /// The position in [`Policy::routes`].
+    pub index: usize,
+    pub name: String,
+    pub matches: Match,
+    pub class: Class,
+    /// A position in [`Policy::upstreams`].
+    pub upstream: usize,
+    /// A position in [`Policy::pools`].
+    pub pool: Option<usize>,
+    pub cost: Option<Duration>,
+    pub max_wait: Option<Duration>,
+    pub timeout: Option<Duration>,
+    pub idle_timeout: Option<Duration>,
+    pub on_client_abort: Option<OnClientAbort>,
+    pub session: Option<bool>,
+}
+
+/// Reads any YAML or JSON file within a policy's limits. A `T` that takes any value, such as
+/// `serde_json::Value`, gets each scalar as the string that was written.
+pub fn read<T: DeserializeOwned>(text: &str) -> Result<T, Faults> {
+    with_tree(text, decode::decode)
+}
+
+fn with_tree<T>(
+    text: &str,
+    then: impl FnOnce(&Node, &mut Report) -> Option<T>,
+) -> Result<T, Faults> {
+    text::within_limit(text.len())?;
+    let text = text::normalise(text);
+    let mut root = yaml::read(&text)?;
+    let mut report = Report::new(&text);
+    root.settle_keys(&mut report);
+    let value = then(&root, &mut report);
+    report.finish(value)
+}
+
+impl Policy {
+    /// Checks and compiles a policy's text. Signatures are not looked at here.
+    pub fn parse(text: &str) -> Result<Self, Faults> {
+        with_tree(text, |root, report| {
+            let document = decode::decode(root, report)?;
+            Rules {
+                document: &document,
+                root,
+                report,
+            }
+            .check();
+            let nodes: Vec<_> = root.get("routes").items().collect();
+            let policy = Self::compile(document, |route| {
+                nodes
+                    .get(route)
+                    .is_some_and(|node| node.get("match").is_damaged())
+            });
+            policy.report_unreachable(&nodes, report);
+            Some(policy)
+        })
+    }
+
+    /// The policy of a gate that was given none: one class, shared fairly between networks.
+    pub fn built_in(mode: Mode) -> Self {
+        Self::compile(
+            Document {
+                mode,
+                ..Document::default()
+            },
+            |_| false,
+        )
+    }
+
+    fn compile(mut document: Document, is_damaged: impl Fn(usize) -> bool) -> Self {
+        let default_class = document.default_class.unwrap_or(Class::Interactive);
+        let pools: Vec<_> = document
+            .pools
+            .iter()
+            .map(|(name, pool)| Pool {
+                name: name.to_string(),
+                ..pool.clone()
+            })
+            .collect();
+        let entries = std::mem::take(&mut document.routes);
+        let named = entries.iter().filter_map(|entry| entry.upstream.as_ref());
+        let named: std::collections::BTreeSet<_> = named
+            .map(Name::as_str)
+            .filter(|name| *name != DEFAULT)
+            .collect();
+        let upstreams: Vec<_> = [DEFAULT]
+            .into_iter()
+            .chain(named)
+            .map(str::to_owned)
+            .collect();
+        let fallback = Route {
+            index: entries.len(),
+            name: DEFAULT.to_owned(),
+            matches: Match::default(),
+            class: default_class,
+            upstream: 0,
+            pool: None,
+            cost: None,
+            max_wait: None,
+            timeout: None,
+            idle_timeout: None,
+            on_client_abort: None,
+            session: None,
+        };
+        let routes = entries.into_iter().enumerate().map(|(index, entry)| Route {
+            index,
+            name: entry.name.to_string(),
+            matches: entry.matches,
+            class: entry.class.unwrap_or(default_class),
+            upstream: entry
+                .upstream
+                .and_then(|name| upstreams[1..].binary_search(&name.to_string()).ok())
+                .map_or(0, |at| at + 1),
+            pool: entry.pool.and_then(|name| {
+                pools
+                    .binary_search_by(|pool| pool.name.as_str().cmp(name.as_str()))
+                    .ok()
+            }),
+            cost: entry.cost.map(|span| span.0),
+            max_wait: entry.max_wait.map(|span| span.0),
+            timeout: entry.timeout.map(|span| span.0),
+            idle_timeout: entry.idle_timeout.map(|span| span.0),
+            on_client_abort: entry.on_client_abort,
+            session: entry.session,
+        });
+        let routes: Vec<_> = routes.chain([fallback]).collect();
+        let weights = document
+            .tenants
+            .iter()
+            .map(|(name, tenant)| (name.as_str().as_bytes().into(), tenant.weight));
+        Self {
+            router: Router::new(routes.iter().filter(|route| !is_damaged(route.index))),
+            weights: weights.collect(),
+            document,
+            routes,
+            upstreams,
+            pools,
+        }
+    }
+
+    fn report_unreachable(&self, nodes: &[&Node], report: &mut Report) {
+        for (route, node) in self.routes.iter().zip(nodes) {
+            if report.is_full() || node.get("match").is_damaged() {
+                continue;
+            }
+            if let Some(Route { name: taker, .. }) = self.shadow_of(route) {
+                let message = format!(
+                    "the route `{}` can never match: `{taker}` takes its requests first",
+                    route.name
+                );
+                report.add(
+                    node.offset,
+                    Invalid::new(message, format!("move it above `{taker}`, or remove it")),
+                );
+            }
+        }
+    }
+
+    pub fn service(&self) -> &str {
+        self.document
+            .service
+            .as_ref()
+            .map_or("built-in", Name::as_str)
+    }
+
+    /// Zero for the built-in policy alone.
+    pub fn version(&self) -> u64 {
+        self.document.version.map_or(0, |version| version.0)
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.document.mode
+    }
+
+    /// In order. The last is the fallback, named [`DEFAULT`].
+    pub fn routes(&self) -> &[Route] {
+        &self.routes
+    }
+
+    /// The upstreams that routes use. The first is [`DEFAULT`].
+    pub fn upstreams(&self) -> &[String] {
+        &self.upstreams
+    }
+
+    /// The capacity of the upstream at this position in [`Policy::upstreams`].
+    pub fn capacity(&self, upstream: usize) -> &Capacity {
+        let name = self.upstreams.get(upstream).map_or(DEFAULT, String::as_str);
+        let entry = self
+            .document
+            .upstreams
+            .iter()
+            .find(|(key, _)| key.as_str() == name);
+        entry
+            .and_then(|(_, entry)| entry.capacity.as_ref())
+            .unwrap_or(&self.document.capacity)
+    }
+
+    /// The classes of the routes to this upstream.
+    pub fn classes(&self, upstream: usize) -> ClassSet {
+        let routes = self
+            .routes
+            .iter()
+            .filter(|route| route.upstream == upstream);
+        routes.map(|route| route.class).collect()
+    }
+
+    pub fn pools(&self) -> &[Pool] {
+        &self.pools
+    }
+
+    pub fn quotas(&self) -> &[Quota] {
+        &self.document.quotas
+    }
+
+    /// `None` leaves the order to the gate.
+    pub fn shed_order(&self) -> Option<&[Class]> {
+        self.document.shedding.order.as_deref()
+    }
+
+    /// In order of precedence.
+    pub fn scopes(&self) -> impl Iterator<Item = (ScopeKind, &ScopeSource)> {
+        self.document
+            .scopes
+            .iter()
+            .map(|(kind, source)| (*kind, source))
+    }
+
+    pub fn scope_headers(&self) -> impl Iterator<Item = &HeaderName> {
+        self.scopes().map(|(_, source)| &source.header.0)
+    }
+
+    /// The scope's share of seat-time, relative to the others'.
+    pub fn weight(&self, scope: &Scope) -> u32 {
+        match scope {
+            Scope::Named(ScopeKind::Tenant, name) => self.weights.get(*name).copied().unwrap_or(1),
+            _ => 1,
+        }
+    }
+}

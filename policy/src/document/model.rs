@@ -1,0 +1,276 @@
+//! A policy as it is written. The JSON Schema, descriptions included, is generated from here.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::num::IntErrorKind;
+use std::str::FromStr;
+
+use http::HeaderName;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::capacity::{Capacity, Pool};
+use super::collections::{AnyOf, distinct_keys};
+use super::matching::{Match, Network};
+use crate::class::Class;
+use crate::quantity::{Rate, Span};
+use crate::scalar::{Invalid, checked_text, keywords, quoted, scalar};
+use crate::scope::ScopeKind;
+
+/// What Tidegate protects, and how.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "Tidegate policy", extend("required" = ["service", "version"]))]
+pub(crate) struct Document {
+    // Both are required. They are optional here so that one's absence hides no other fault.
+    /// The service that this policy is for. A gate never changes from one service to another.
+    pub service: Option<Name>,
+    /// Must rise with every change.
+    pub version: Option<Version>,
+    /// `observe` decides and counts, but refuses nothing short of a hard bound.
+    pub mode: Mode,
+    /// The class of a request that no route matches, and of a route that names none.
+    pub default_class: Option<Class>,
+    /// The targets of health checks, which never wait behind other work. Replaces the default list.
+    pub health: Option<Vec<HealthTarget>>,
+    /// Where the name of a request's tenant, service, federation peer or relationship is read.
+    #[serde(deserialize_with = "distinct_keys")]
+    pub scopes: BTreeMap<ScopeKind, ScopeSource>,
+    /// Tenants whose share differs from the others'.
+    pub tenants: BTreeMap<TenantName, Tenant>,
+    pub capacity: Capacity,
+    pub shedding: Shedding,
+    /// Settings of the upstreams that routes name.
+    pub upstreams: BTreeMap<Name, Upstream>,
+    pub pools: BTreeMap<Name, Pool>,
+    pub quotas: Vec<Quota>,
+    /// The first route that matches gives a request its class.
+    pub routes: Vec<RouteEntry>,
+}
+
+keywords!(
+    /// Whether decisions are carried out.
+    #[derive(Default)]
+    Mode, "mode", {
+        #[default]
+        Enforce = "enforce",
+        Observe = "observe",
+    }
+);
+
+keywords!(
+    /// What happens to the backend's work when its client leaves.
+    OnClientAbort, "choice", {
+        /// Keep the seat until the backend has finished.
+        Finish = "finish",
+        /// Close the upstream request, and free the seat.
+        Cancel = "cancel",
+    }
+);
+
+/// A header that names a scope, and the peers that are believed.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ScopeSource {
+    pub header: Header,
+    /// Name only peers that overwrite the header.
+    pub from: AnyOf<Network>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Tenant {
+    /// This tenant's share of seat-time under contention. Unlisted tenants have 1.
+    #[schemars(range(min = 1, max = super::MAX_WEIGHT))]
+    pub weight: u32,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Shedding {
+    /// The classes that brownout may shed, first to go first. Never a protected class.
+    pub order: Option<Vec<Class>>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Upstream {
+    /// Replaces the top-level `capacity` for this upstream.
+    pub capacity: Option<Capacity>,
+}
+
+/// A token bucket for each tenant, service, peer, relationship or anonymous network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Quota {
+    pub scope: ScopeKind,
+    /// Count only requests of this class.
+    pub class: Option<Class>,
+    pub rate: Rate,
+    /// The most requests at once. By default the number in `rate`.
+    burst: Option<u32>,
+}
+
+impl Quota {
+    pub fn burst(&self) -> u32 {
+        self.burst.unwrap_or(self.rate.count())
+    }
+
+    /// The time that an empty bucket takes to fill.
+    pub fn refill_time(&self) -> std::time::Duration {
+        self.rate.interval().saturating_mul(self.burst())
+    }
+}
+
+impl fmt::Display for Quota {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} per {}, burst {}",
+            self.rate,
+            self.scope,
+            self.burst()
+        )?;
+        self.class.map_or(Ok(()), |class| write!(f, ", on {class}"))
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "Route")]
+pub(crate) struct RouteEntry {
+    /// The route's label in metrics.
+    pub name: Name,
+    #[serde(rename = "match")]
+    pub matches: Match,
+    pub class: Option<Class>,
+    /// The seat-time of one request. Learned when absent.
+    pub cost: Option<Span>,
+    /// The longest wait for a seat.
+    pub max_wait: Option<Span>,
+    /// The longest that the backend may take.
+    pub timeout: Option<Span>,
+    /// The longest silence once a response has begun.
+    pub idle_timeout: Option<Span>,
+    /// `cancel` is for backends that stop working when the client leaves.
+    pub on_client_abort: Option<OnClientAbort>,
+    /// Whether requests hold a session slot in place of a seat. Detected when absent.
+    pub session: Option<bool>,
+    /// The name of an upstream in the configuration.
+    pub upstream: Option<Name>,
+    /// A key of `pools`.
+    pub pool: Option<Name>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Version(pub u64);
+
+impl FromStr for Version {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let too_high = || {
+            let message = format!(
+                "version {} is so high that it would use up the range",
+                quoted(text)
+            );
+            Invalid::new(
+                message,
+                format!(
+                    "count from 1, or use a date; the highest is {}",
+                    super::MAX_VERSION
+                ),
+            )
+        };
+        match text.parse() {
+            Ok(version @ 1..=super::MAX_VERSION) => Ok(Self(version)),
+            Ok(1..) => Err(too_high()),
+            Err(error) if *error.kind() == IntErrorKind::PosOverflow => Err(too_high()),
+            _ => Err(Invalid::new(
+                format!("{} is not a version", quoted(text)),
+                "write a whole number, from 1",
+            )),
+        }
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+scalar!(Version, { "type": "integer", "minimum": 1, "maximum": super::MAX_VERSION });
+
+/// A header's name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Header(pub HeaderName);
+
+impl FromStr for Header {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        text.parse().map(Self).map_err(|_| {
+            Invalid::new(
+                format!("{} is not a header name", quoted(text)),
+                "write the name alone, such as `X-Tenant`",
+            )
+        })
+    }
+}
+
+impl fmt::Display for Header {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+scalar!(Header, { "type": "string", "minLength": 1 });
+
+checked_text!(
+    /// Of a service, route, pool or upstream. Safe as it stands in a label, a log or a page.
+    Name, name, { "type": ["string", "integer"], "minLength": 1, "maxLength": 128 }
+);
+
+fn name(text: &str) -> Result<String, Invalid> {
+    let allowed = |c: char| c.is_alphanumeric() || "-_./:".contains(c);
+    if (1..=128).contains(&text.len()) && text.chars().all(allowed) {
+        return Ok(text.to_owned());
+    }
+    Err(Invalid::new(
+        format!("{} is not a name", quoted(text)),
+        "use up to 128 letters, digits and `-_./:`",
+    ))
+}
+
+checked_text!(
+    /// As the scope's header spells it.
+    TenantName, tenant_name, { "type": "string", "minLength": 1 }
+);
+
+fn tenant_name(text: &str) -> Result<String, Invalid> {
+    if text.is_empty() || text.trim() != text || text.contains(char::is_control) {
+        let message = format!("no header can carry the tenant {}", quoted(text));
+        return Err(Invalid::new(
+            message,
+            "remove outer spaces and control characters",
+        ));
+    }
+    Ok(text.to_owned())
+}
+
+checked_text!(
+    /// A path, with its query if it has one.
+    HealthTarget, health_target, { "type": "string", "pattern": "^/" }
+);
+
+fn health_target(text: &str) -> Result<String, Invalid> {
+    if text.starts_with('/') && text.bytes().all(|b| b.is_ascii_graphic() && b != b'*') {
+        return Ok(text.to_owned());
+    }
+    let fix = "write it exactly as the probe sends it, such as `/healthz`";
+    Err(Invalid::new(
+        format!("{} is not a health path", quoted(text)),
+        fix,
+    ))
+}

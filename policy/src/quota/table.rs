@@ -1,0 +1,94 @@
+//! The buckets of one quota under one key, in a fixed amount of memory.
+//!
+//! A bucket is one number, the moment at which it will be full again (GCRA). A full bucket is the
+//! same as none, so an idle scope's slot is free without any sweep. The table is set-associative.
+//! When a set has no free slot, a newcomer displaces the scope that owes least, so a flood of
+//! fresh names displaces only its own kind and never a scope that has spent its quota.
+
+use std::cmp::Reverse;
+
+use crate::scope::{Key, Scope};
+
+const WAYS: usize = 8;
+const SETS: usize = 8192;
+
+/// The low bit of a slot's tag. It marks a scope that has been refused.
+const REFUSED: u64 = 1;
+
+/// A tag and the moment, in nanoseconds, at which the bucket is full. A plain array, because then
+/// the allocator hands out zeroed pages that take no memory until they are used.
+type Slot = [u64; 2];
+
+pub(super) struct Table {
+    key: Key,
+    sets: Vec<[Slot; WAYS]>,
+}
+
+/// Where a scope belongs in one table.
+#[derive(Clone, Copy)]
+pub(super) struct Address {
+    set: usize,
+    tag: u64,
+}
+
+impl Table {
+    pub fn new(key: Key) -> Self {
+        Self {
+            key,
+            sets: vec![[[0; 2]; WAYS]; SETS],
+        }
+    }
+
+    /// An empty table under the next key.
+    pub fn successor(&self) -> Self {
+        Self::new(self.key.next())
+    }
+
+    pub fn address(&self, scope: &Scope) -> Address {
+        let hash = self.key.hash(scope);
+        Address {
+            set: (hash >> 32) as usize % SETS,
+            tag: hash | REFUSED,
+        }
+    }
+
+    pub fn full_at(&self, address: Address) -> Option<u64> {
+        let slot = self.sets[address.set]
+            .iter()
+            .find(|[tag, _]| tag | REFUSED == address.tag);
+        slot.map(|[_, full_at]| *full_at)
+    }
+
+    /// `owed` turns a slot's moment into the whole requests that it owes now.
+    pub fn store(
+        &mut self,
+        address: Address,
+        full_at: u64,
+        refused: bool,
+        owed: impl Fn(u64) -> u64,
+    ) {
+        let set = &mut self.sets[address.set];
+        let own = set.iter().position(|[tag, _]| tag | REFUSED == address.tag);
+        // Among equals the latest goes, so that a flood churns one slot and leaves the others.
+        let least_owed = || {
+            (0..WAYS).min_by_key(|way| {
+                let [tag, full_at] = set[*way];
+                (owed(full_at), tag & REFUSED, Reverse(full_at))
+            })
+        };
+        let way = own.or_else(least_owed).unwrap_or(0);
+        set[way] = [address.tag & !REFUSED | u64::from(refused), full_at];
+    }
+
+    /// Moves the moment of every bucket that is not yet full.
+    pub fn retime(&mut self, now: u64, retime: impl Fn(u64) -> u64) {
+        for [_, full_at] in self
+            .sets
+            .iter_mut()
+            .flatten()
+            .filter(|[_, full_at]| *full_at > now)
+        {
+            *full_at = retime(*full_at);
+        }
+    }
+}

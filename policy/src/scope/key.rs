@@ -1,0 +1,47 @@
+//! The in-memory keys under which scopes are hashed.
+
+use std::hash::Hasher;
+use std::net::IpAddr;
+
+use sha2::{Digest, Sha256};
+use siphasher::sip::SipHasher13;
+
+use super::Scope;
+
+/// Keys derive one way only, so a later key tells nothing of the hashes made under an earlier one.
+#[derive(Clone)]
+pub(crate) struct Key {
+    secret: [u8; 32],
+    hasher: SipHasher13,
+}
+
+impl Key {
+    pub fn derive(seed: &[u8; 32], purpose: &str) -> Self {
+        let secret: [u8; 32] = Sha256::new()
+            .chain_update(seed)
+            .chain_update(purpose)
+            .finalize()
+            .into();
+        let hasher = SipHasher13::new_with_key(&std::array::from_fn(|i| secret[i]));
+        Self { secret, hasher }
+    }
+
+    pub fn child(&self, purpose: &str) -> Self {
+        Self::derive(&self.secret, purpose)
+    }
+
+    pub fn next(&self) -> Self {
+        self.child("next")
+    }
+
+    pub fn hash(&self, scope: &Scope) -> u64 {
+        let mut hasher = self.hasher;
+        hasher.write_u8(scope.kind() as u8);
+        match scope {
+            Scope::Named(_, name) => hasher.write(name),
+            Scope::Anonymous(IpAddr::V4(network)) => hasher.write(&network.octets()),
+            Scope::Anonymous(IpAddr::V6(network)) => hasher.write(&network.octets()),
+        }
+        hasher.finish()
+    }
+}

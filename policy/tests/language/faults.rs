@@ -1,0 +1,299 @@
+use tidegate_policy::document::{Fault, MAX_FAULTS, Policy, text};
+
+use crate::request::{policy, text};
+
+fn faults(text: &str) -> Vec<Fault> {
+    Policy::parse(text).expect_err(text).to_vec()
+}
+
+/// `body` has exactly one fault, at its `§`, whose message or fix has the words `said`.
+#[track_caller]
+fn assert_fault(body: &str, said: &str) {
+    let marked = text(body);
+    let before = marked.split('§').next().unwrap();
+    let place = (
+        before.split('\n').count(),
+        before.rsplit('\n').next().unwrap().chars().count() + 1,
+    );
+    let found = faults(&marked.replace('§', ""));
+    assert_eq!(found.len(), 1, "{body}: {found:#?}");
+    assert!(found[0].to_string().contains(said), "{body}: {}", found[0]);
+    assert_eq!(
+        (found[0].line, found[0].column),
+        place,
+        "{body}: {}",
+        found[0]
+    );
+}
+
+fn assert_faults(cases: &[(&str, &str)]) {
+    cases
+        .iter()
+        .for_each(|(body, said)| assert_fault(body, said));
+}
+
+#[test]
+fn a_slip_is_placed_and_given_its_likely_fix() {
+    assert_faults(&[
+        ("§rotes: []", "did you mean `routes`?"),
+        (
+            "# политика\nroutes: [{name: é, match: {§prefx: /a}}]",
+            "did you mean `prefix`?",
+        ),
+        ("routes: [{§nme: a, match: {}}]", "did you mean `name`?"),
+        ("routes: [{§match: {path: /a}}]", "`name` is missing"),
+        ("default_class: §bluk", "did you mean `bulk`?"),
+        ("mode: §dry", "use one of: enforce, observe"),
+        ("capacity: {queue: {age: §250}}", "250ms"),
+        ("capacity: {queue: {items: §-1}}", "whole number"),
+        ("capacity: {concurrency: §1.5}", "`auto`"),
+        ("capacity: {concurrency: {§maks: 3}}", "max"),
+        ("routes: [{name: a, match: {prefix: §a}}]", "write `/a`"),
+        ("routes: [{name: a, match: {prefix: [§a]}}]", "write `/a`"),
+        (
+            "routes: [{name: a, match: {prefix: §/a/*}}]",
+            "use `pattern`",
+        ),
+        (
+            "routes: [{name: a, match: {pattern: §^/a/.*$}}]",
+            "regular expression",
+        ),
+        ("routes: [{name: a, match: {path: '§/a?b'}}]", "`query`"),
+        (
+            "routes: [{name: a, match: {host: '§a:80'}}]",
+            "no scheme, port",
+        ),
+        (
+            "routes: [{name: a, match: {from: §10.0.0.1/8}}]",
+            "`10.0.0.0/8`",
+        ),
+        (
+            "routes: [{name: a, match: {cookie: §a=b}}]",
+            "{NAME: VALUE}",
+        ),
+        (
+            "routes: [{name: a, match: {}, session: §yes}]",
+            "`true` or `false`",
+        ),
+        (
+            "pools: {reports: {concurrency: 1}}\nroutes: [{name: a, match: {}, pool: §report}]",
+            "did you mean `reports`?",
+        ),
+        ("routes:\n§\t- a", "spaces, not tabs"),
+        ("mode: §!x y", "tags"),
+        ("§---\nmode: observe", "one YAML document"),
+        ("# harmless§\u{2028}mode: observe", "U+2028"),
+    ]);
+}
+
+#[test]
+fn a_key_without_a_value_is_not_taken_for_an_absent_one() {
+    assert_faults(&[
+        ("routes:\n- name: a\n  match:\n    §prefix:\n", "no value"),
+        ("routes: [{name: a, match: {§methods: []}}]", "empty list"),
+    ]);
+}
+
+#[test]
+fn duplicates_are_faults() {
+    assert_faults(&[
+        ("§version: 2", "duplicate key `version`"),
+        (
+            "capacity: {ceiling: {§bulk: 1, Bulk: 2}}",
+            "duplicate key `bulk`",
+        ),
+        (
+            "routes: [{name: a, match: {path: /a}}, {name: §a, match: {path: /b}}]",
+            "two routes",
+        ),
+    ]);
+}
+
+#[test]
+fn the_hard_rules_hold() {
+    assert_faults(&[
+        ("shedding: {order: [bulk, §ControlPlane]}", "never shed"),
+        (
+            "capacity: {reserve: {§critical_security: 60%, control_plane: 40%}}",
+            "do not fit",
+        ),
+        (
+            "capacity: {concurrency: 8, reserve: {§critical_security: 4, control_plane: 50%}}",
+            "do not fit",
+        ),
+        (
+            "upstreams: {default: {capacity: {concurrency: {max: 4}, reserve: {§control_plane: 4}}}}",
+            "do not fit",
+        ),
+        (
+            "capacity: {reserve: {control-plane: §9}, ceiling: {control_plane: 8}}",
+            "above its ceiling",
+        ),
+        ("capacity: {reserve: {bulk: §1}}", "not protected"),
+        (
+            "capacity: {sessions: {max: 5, emergency_reserve: §5}}",
+            "no session",
+        ),
+        (
+            "capacity: {thresholds: {elevated: 70%, recovery: §70%}}",
+            "must be below `elevated`",
+        ),
+        ("capacity: {concurrency: §0}", "scale to zero"),
+        ("capacity: {concurrency: {min: §0}}", "scale to zero"),
+        ("capacity: {ceiling: {bulk: §0%}}", "scale to zero"),
+        ("pools: {a: {concurrency: §0}}", "scale to zero"),
+        ("capacity: {concurrency: {min: §9, max: 8}}", "above `max`"),
+        ("quotas: [{scope: §tenant, rate: 1/s}]", "never apply"),
+        (
+            "quotas: [{scope: anonymous, rate: 1/s, burst: §0}]",
+            "every request",
+        ),
+    ]);
+}
+
+#[test]
+fn what_a_client_can_add_gives_a_protected_class_only_with_from() {
+    for key in ["header", "cookie", "query"] {
+        assert_fault(
+            &format!("routes: [{{name: a, match: {{path: /a, {key}: §x}}, class: control_plane}}]"),
+            "add `from`",
+        );
+        assert_fault(
+            &format!(
+                "default_class: control_plane\nroutes: [{{name: a, match: {{{key}: §x, from: 0.0.0.0/0}}}}]"
+            ),
+            "add `from`",
+        );
+        policy(&format!(
+            "routes: [{{name: a, match: {{{key}: x, from: 10.0.0.0/8}}, class: control_plane}}]"
+        ));
+    }
+}
+
+#[test]
+fn a_route_that_can_never_match_is_a_fault_and_its_reverse_is_not() {
+    for (wide, narrow) in [
+        ("", "path: /a"),
+        ("prefix: /a", "prefix: /a/b, methods: GET"),
+        ("prefix: /a", "pattern: /a/*/b"),
+        ("suffix: .gz", "prefix: /a, suffix: .tar.gz"),
+        ("pattern: /a/*", "path: [/a/b, /a/c]"),
+        ("host: '*.example'", "host: '*.a.example'"),
+        ("methods: GET", "methods: HEAD"),
+        ("header: x", "header: {x: a}"),
+        ("query: {x: '*b*'}", "query: {x: 'ab*', y: c}"),
+        ("from: 10.0.0.0/8", "from: 10.0.0.0/16"),
+    ] {
+        assert_fault(
+            &format!(
+                "routes:\n- {{name: wide, match: {{{wide}}}}}\n- {{§name: narrow, match: {{{narrow}}}}}"
+            ),
+            "move it above `wide`",
+        );
+        policy(&format!(
+            "routes:\n- {{name: narrow, match: {{{narrow}}}}}\n- {{name: wide, match: {{{wide}}}}}"
+        ));
+    }
+    assert_faults(&[
+        (
+            "routes: [{name: a, match: {methods: GET}}, {name: b, match: {methods: PUT}}, {§name: c, match: {methods: [GET, PUT]}}]",
+            "never match",
+        ),
+        (
+            "routes: [{name: a, match: {path: /a}, class: bulk}, {§name: b, match: {path: /A}}]",
+            "never match",
+        ),
+    ]);
+}
+
+#[test]
+fn one_run_reports_every_fault_and_no_echo() {
+    let found = faults(
+        "version: one
+mode: enforce
+mode: observe
+scopes: {tenant: {header: X-Tenant, from: [nowhere]}}
+quotas: [{scope: tenant, rate: 5}, {scope: tenant, rate: 5/s}]
+shedding: {order: [blk, control_plane]}
+routes:
+  - {name: a, match: {prefx: /a}, class: blk}
+  - {name: b, match: {prefix: /b}, pool: none}
+  - {name: c, match: {prefix: /b/c}}
+",
+    );
+    let lines: Vec<_> = found.iter().map(|fault| fault.line).collect();
+    assert_eq!(lines, [1, 1, 3, 4, 5, 6, 6, 8, 8, 9, 10], "{found:#?}");
+}
+
+#[test]
+fn a_version_leaves_room_above_it() {
+    for version in [
+        "0",
+        "-1",
+        "1.0",
+        "1000000000000000",
+        "18446744073709551615",
+        "99999999999999999999999",
+    ] {
+        let found = faults(&format!("service: a\nversion: {version}"));
+        assert_eq!((found.len(), found[0].line), (1, 2), "{version}");
+    }
+    assert_eq!(
+        Policy::parse("service: a\nversion: 20270101120000")
+            .unwrap()
+            .version(),
+        20270101120000
+    );
+}
+
+#[test]
+fn size_nesting_and_alias_expansion_are_limited() {
+    let laughs: String = (1..12)
+        .map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9)))
+        .collect();
+    for (text, said) in [
+        ("#".repeat(text::MAX_BYTES + 1), "at most 4 MiB"),
+        ("[".repeat(1 << 20), "nested"),
+        ("- ".repeat(100_000), "nested"),
+        ("a: &a [*a]".into(), "nested"),
+        (format!("a0: &a0 x\n{laughs}"), "aliases"),
+        (
+            format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a,".repeat(1000)),
+            "aliases",
+        ),
+    ] {
+        let found = Policy::parse(&text).unwrap_err();
+        assert!(found[0].message.contains(said), "{found}");
+    }
+    let keys: String = (0..1000).map(|n| format!("k{n}: 1\n")).collect();
+    assert_eq!(faults(&keys).len(), MAX_FAULTS);
+}
+
+#[test]
+fn a_file_that_is_no_policy_at_all_is_a_fault() {
+    for text in [
+        "",
+        "\n",
+        "# nothing",
+        "words",
+        "[1]",
+        "{}",
+        "? [a]\n: b",
+        "a: 'open",
+        "---\n---\n",
+        "\0",
+    ] {
+        assert!(!faults(text).is_empty(), "{text}");
+    }
+    let fault = &text::decode(b"service: a\n# caf\xe9").unwrap_err()[0];
+    assert_eq!((fault.line, fault.column), (2, 6));
+}
+
+#[test]
+fn a_users_text_cannot_drive_the_terminal() {
+    let found = faults(&text("mode: \"\\e[2J\\nx\""));
+    assert!(
+        !found[0].to_string().contains(char::is_control),
+        "{found:?}"
+    );
+}
