@@ -3,12 +3,18 @@
 //! Nothing here does I/O, reads a clock or needs a runtime: time and randomness are passed in, so
 //! the proxy and the simulator drive the same code.
 
+mod average;
 pub mod class;
 pub mod classify;
 pub mod document;
+pub mod engine;
+mod gate;
+mod limit;
 pub mod quantity;
 pub mod quota;
 pub mod refusal;
 pub mod scalar;
 pub mod scope;
+mod spread;
+pub mod state;
 pub mod time;

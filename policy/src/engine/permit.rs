@@ -1,0 +1,105 @@
+//! The right to use the backend, given back on drop.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::shared::Shared;
+use crate::gate::Seat;
+use crate::limit::Outcome;
+use crate::refusal::Refusal;
+use crate::scope::FlowId;
+
+/// A seat or a session slot. Hold it until the backend has finished, even if the client has left.
+#[must_use = "dropping a permit gives its seat back"]
+pub struct Permit {
+    gate: Arc<Shared>,
+    pub(super) seat: Seat,
+    /// The seat in the route's pool, if it has one.
+    pub(super) pool: Option<Box<Permit>>,
+    pub(super) observed: Option<Refusal>,
+    discount: Duration,
+}
+
+impl Permit {
+    pub(super) fn new(gate: Arc<Shared>, seat: Seat) -> Self {
+        Self {
+            gate,
+            seat,
+            pool: None,
+            observed: None,
+            discount: Duration::ZERO,
+        }
+    }
+
+    /// Reports that the backend has begun to answer, or has failed to. Only the first call counts.
+    /// A permit that is dropped without one teaches the gate nothing.
+    pub fn record(&mut self, outcome: Outcome) {
+        let (seat, discount) = (&mut self.seat, self.discount);
+        self.gate
+            .with_now(|gate, now| gate.record(now, seat, outcome, discount));
+        if let Some(pool) = &mut self.pool {
+            pool.record(outcome);
+        }
+    }
+
+    /// Leaves time spent waiting on the client out of the latency. It still counts as seat-time.
+    pub fn discount(&mut self, span: Duration) {
+        self.discount = self.discount.saturating_add(span);
+    }
+
+    /// The work goes on for nobody.
+    pub fn client_left(&mut self) {
+        self.gate
+            .with_now(|gate, now| gate.abandon(now, &mut self.seat));
+    }
+
+    /// Trades the seat for a session slot, unless it is one already. A place in a pool is kept.
+    ///
+    /// # Errors
+    /// No slot is free. The permit still holds its seat.
+    pub fn become_session(&mut self) -> Result<(), Refusal> {
+        self.gate
+            .with_now(|gate, now| gate.become_session(now, &mut self.seat))
+    }
+
+    /// Whether others wait at this gate, or for this pool.
+    pub fn contended(&self) -> bool {
+        self.gate.is_contended() || self.pool.as_ref().is_some_and(|pool| pool.contended())
+    }
+
+    /// The brownout level for this request, from 0 to 3.
+    pub fn brownout(&self) -> u8 {
+        self.seat.brownout
+    }
+
+    pub fn flow(&self) -> FlowId {
+        self.seat.request.flow
+    }
+
+    pub fn waited(&self) -> Duration {
+        self.seat.since - self.seat.request.arrived
+    }
+
+    /// In observe mode, the refusal that enforcing would have given.
+    pub fn observed(&self) -> Option<Refusal> {
+        let pool = || self.pool.as_ref()?.observed();
+        self.observed.or_else(pool).or(self.seat.observed)
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.gate
+            .with_now(|gate, now| gate.release(now, &mut self.seat));
+    }
+}
+
+impl fmt::Debug for Permit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Permit")
+            .field("gate", &self.gate.name)
+            .field("class", &self.seat.request.class)
+            .finish_non_exhaustive()
+    }
+}

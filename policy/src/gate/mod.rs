@@ -1,0 +1,379 @@
+//! The gate: hands out a backend's seats, and decides who waits and who is refused.
+//!
+//! A [`Gate`] is a plain state machine that is told the time. One guards each upstream, and smaller
+//! ones with a fixed limit serve as pools and for health checks.
+//!
+//! - [`seats`] says whether a class may take a seat.
+//! - [`queue`] holds the waiters and picks the class, [`line`] the lane and [`fair`] the flow.
+//! - [`waiting`] says how long each may wait, and [`observe`] what would have been refused.
+
+mod costs;
+mod fair;
+mod line;
+mod observe;
+mod queue;
+mod seats;
+mod sessions;
+mod settings;
+mod snapshot;
+mod waiting;
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+use std::time::Duration;
+
+pub(crate) use self::queue::Wakers;
+pub use self::settings::MAX_SEATS;
+pub(crate) use self::settings::Settings;
+pub use self::snapshot::{ClassSnapshot, GateSnapshot};
+use self::{costs::Costs, fair::Charge, queue::Queue, seats::Seats, sessions::Sessions};
+use self::{settings::Sizing, snapshot::Counts};
+use crate::class::Class;
+use crate::limit::{Limiter, Outcome, Sample};
+use crate::refusal::{Code, Refusal, Resource};
+use crate::scope::FlowId;
+use crate::state::{Monitor, State};
+use crate::time::Moment;
+
+/// The least time after its client left that a seat may be taken for lost.
+const WRITE_OFF_AFTER: Duration = Duration::from_secs(1);
+
+/// A route by its name, so that what was learned about it outlives a reload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct RouteKey(u64);
+
+impl RouteKey {
+    pub fn new(name: &str) -> Self {
+        Self(foldhash::quality::FixedState::default().hash_one(name))
+    }
+}
+
+/// All that a gate knows of a request.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Request {
+    pub class: Class,
+    pub flow: FlowId,
+    pub anonymous: bool,
+    pub weight: u32,
+    pub route: RouteKey,
+    pub cost: Option<Duration>,
+    pub max_wait: Option<Duration>,
+    pub deadline: Option<Moment>,
+    pub arrived: Moment,
+    pub bytes: usize,
+    pub session: bool,
+}
+
+pub(crate) enum Verdict {
+    Seated(Seat),
+    /// The slot to poll.
+    Queued(usize),
+    Refused(Refusal),
+}
+
+/// A request's claim on the gate. It must be handed to [`Gate::release`].
+#[derive(Debug)]
+pub(crate) struct Seat {
+    pub request: Request,
+    pub since: Moment,
+    pub brownout: u8,
+    /// In observe mode, what would have happened. Such a request takes no seat from the others.
+    pub observed: Option<Refusal>,
+    charge: Charge,
+    /// The requests that awaited an answer when this one was sent, itself included.
+    level: u32,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Stage {
+    Unanswered,
+    /// Unanswered, and its client has left. Holds its key in [`Gate::abandoned`].
+    Abandoned(u64),
+    /// With the latency in seconds, if it succeeded.
+    Answered(Option<f64>),
+    Session,
+}
+
+#[derive(Debug)]
+pub(crate) struct Gate {
+    settings: Settings,
+    limiter: Limiter,
+    seats: Seats,
+    queue: Queue,
+    sessions: Sessions,
+    costs: Costs,
+    monitor: Monitor,
+    counts: [Counts; Class::ALL.len()],
+    in_flight: u32,
+    /// What the adaptive limit bounds. A reply that has begun is past the backend's queue, so a
+    /// long stream or download keeps its seat and yet says nothing about the room for others.
+    unanswered: u32,
+    /// When the client left, for each abandoned seat that still counts as unanswered.
+    abandoned: BTreeMap<u64, Moment>,
+    abandonments: u64,
+    shortages: [observe::Shortage; Class::ALL.len()],
+}
+
+impl Gate {
+    pub fn new(settings: Settings) -> Self {
+        let mut gate = Self {
+            settings,
+            limiter: Limiter::default(),
+            seats: Seats::default(),
+            queue: Queue::default(),
+            sessions: Sessions::default(),
+            costs: Costs::default(),
+            monitor: Monitor::default(),
+            counts: Default::default(),
+            in_flight: 0,
+            unanswered: 0,
+            abandoned: BTreeMap::new(),
+            abandonments: 0,
+            shortages: Default::default(),
+        };
+        gate.apply_settings();
+        gate
+    }
+
+    /// Keeps seats, waiters and what was learned about the routes that `keep` names.
+    pub fn reconfigure(
+        &mut self,
+        now: Moment,
+        settings: Settings,
+        keep: impl Fn(RouteKey) -> bool,
+    ) {
+        self.settings = settings;
+        self.costs.retain(&keep);
+        self.limiter.retain(&keep);
+        self.apply_settings();
+        self.dispatch(now);
+        self.evict(now);
+    }
+
+    pub fn arrive(&mut self, now: Moment, request: Request) -> Verdict {
+        if self.settings.observe {
+            return self.observe(now, request);
+        }
+        if let Err(refusal) = self.check_session(&request) {
+            return Verdict::Refused(self.refuse(&request, false, refusal));
+        }
+        // Whoever could use a free seat was given it when it came free, so this jumps no queue.
+        if self.seats.room(request.class).is_free() {
+            return Verdict::Seated(self.seat(now, request, None, None));
+        }
+        self.enqueue(now, request)
+    }
+
+    /// The backend has begun to answer, or has failed to. `discount` was spent on the client.
+    pub fn record(&mut self, now: Moment, seat: &mut Seat, outcome: Outcome, discount: Duration) {
+        if !matches!(seat.stage, Stage::Unanswered | Stage::Abandoned(_)) {
+            return;
+        }
+        let latency = (now - seat.since).saturating_sub(discount);
+        if self.is_adaptive() {
+            let sample = Sample {
+                route: seat.request.route,
+                flow: seat.request.flow,
+                outcome,
+                sent: seat.since,
+                latency,
+                level: seat.level,
+                abandoned: matches!(seat.stage, Stage::Abandoned(_)),
+            };
+            self.limiter.learn(now, &sample, self.seats.is_full());
+        }
+        let latency = (outcome == Outcome::Success).then_some(latency.as_secs_f64());
+        self.advance(seat, Stage::Answered(latency));
+        self.dispatch(now);
+    }
+
+    pub fn abandon(&mut self, now: Moment, seat: &mut Seat) {
+        if seat.stage == Stage::Unanswered {
+            self.abandonments += 1;
+            self.abandoned.insert(self.abandonments, now);
+            seat.stage = Stage::Abandoned(self.abandonments);
+        }
+    }
+
+    pub fn become_session(&mut self, now: Moment, seat: &mut Seat) -> Result<(), Refusal> {
+        if seat.stage == Stage::Session {
+            return Ok(());
+        }
+        let request = seat.request;
+        let checked = self.sessions.check(self.settings.sessions, request.class);
+        if let Err(refusal) = checked
+            && !self.settings.observe
+        {
+            return Err(self.refuse(&request, false, refusal));
+        }
+        self.vacate(now, seat);
+        seat.observed = seat.observed.or(checked.err());
+        self.sessions.take(request.class);
+        self.dispatch(now);
+        Ok(())
+    }
+
+    pub fn release(&mut self, now: Moment, seat: &mut Seat) {
+        if seat.stage == Stage::Session {
+            return self.sessions.give_back(seat.request.class);
+        }
+        if let Stage::Answered(Some(latency)) = seat.stage {
+            let seat_time = (now - seat.since).as_secs_f64();
+            self.costs.learn(seat.request.route, seat_time, latency);
+        }
+        self.vacate(now, seat);
+        self.dispatch(now);
+    }
+
+    pub fn tick(&mut self, now: Moment) {
+        self.write_off(now);
+        if self.is_adaptive() {
+            self.limiter
+                .tick(now, self.unanswered, self.seats.is_full());
+        }
+        self.dispatch(now);
+        self.expire(now);
+        self.queue.tick(now);
+        self.monitor
+            .update(now, self.usage(), &self.settings.thresholds);
+    }
+
+    pub fn is_contended(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
+    pub fn take_wakers(&mut self) -> Wakers {
+        std::mem::take(&mut self.queue.wakers)
+    }
+
+    fn is_adaptive(&self) -> bool {
+        matches!(self.settings.sizing, Sizing::Adaptive { .. })
+    }
+
+    fn usage(&self) -> f64 {
+        if self.seats.is_full() {
+            return 1.0;
+        }
+        f64::from(self.seats.shared_held()) / f64::from(self.seats.shared())
+    }
+
+    fn apply_settings(&mut self) {
+        self.limiter.set_enforced(!self.settings.observe);
+        self.seats.invalidate();
+        self.resize();
+    }
+
+    /// The limit as the operator knows it, and the seats that are open now.
+    fn limits(&self) -> (u32, u32) {
+        match self.settings.sizing {
+            Sizing::Fixed(seats) => (seats, seats),
+            Sizing::Adaptive { min, max } => {
+                let answered = self.in_flight - self.unanswered;
+                let seats = |limit: u32| limit.saturating_add(answered).clamp(min, max);
+                (seats(self.limiter.limit()), seats(self.limiter.open()))
+            }
+        }
+    }
+
+    fn resize(&mut self) {
+        let (limit, open) = self.limits();
+        self.seats.resize(&self.settings, limit, open);
+    }
+
+    /// A backend may swallow requests for good and then serve new ones. Seats that nobody has
+    /// waited for in a long while stay taken, but stop counting against the adaptive limit.
+    fn write_off(&mut self, now: Moment) {
+        let usual = self.costs.usual_latency().unwrap_or(0.0);
+        let grace = WRITE_OFF_AFTER.max(Duration::from_secs_f64(4.0 * usual));
+        while let Some(oldest) = self.abandoned.first_entry()
+            && now - *oldest.get() > grace
+        {
+            oldest.remove();
+            self.unanswered -= 1;
+        }
+    }
+
+    /// Sessions are the first thing to go without while short requests suffer.
+    fn check_session(&self, request: &Request) -> Result<(), Refusal> {
+        if !request.session {
+            return Ok(());
+        }
+        if self.monitor.state() == State::Critical
+            && self.is_contended()
+            && !request.class.is_protected()
+        {
+            return Err(Refusal::new(Code::BrownoutActive, Resource::Sessions));
+        }
+        self.sessions.check(self.settings.sessions, request.class)
+    }
+
+    /// `modest` is known for a request that has waited.
+    fn seat(
+        &mut self,
+        now: Moment,
+        request: Request,
+        modest: Option<bool>,
+        observed: Option<Refusal>,
+    ) -> Seat {
+        let charge = match request.cost {
+            Some(cost) => Charge::Declared(cost.as_secs_f64()),
+            None => Charge::Metered(self.costs.seat_time(request.route)),
+        };
+        let mut brownout = self.monitor.brownout();
+        if modest == Some(false) && self.queue.lane(&request).has_room(request.flow).is_some() {
+            // The flow that overflows is browned out alone.
+            brownout = brownout.max(1);
+        }
+        if observed.is_none() {
+            self.seats.take(request.class);
+            let lane = self.queue.lane_mut(now, &request);
+            lane.seat(now, request.flow, request.weight, charge);
+            self.monitor.admitted(request.flow, modest.unwrap_or(true));
+            self.counts[request.class.index()].admitted += 1;
+        }
+        if self.unanswered == 0 {
+            self.limiter.wake(now);
+        }
+        self.in_flight += 1;
+        self.unanswered += 1;
+        Seat {
+            request,
+            since: now,
+            brownout: if self.settings.observe { 0 } else { brownout },
+            observed,
+            charge,
+            level: self.unanswered,
+            stage: Stage::Unanswered,
+        }
+    }
+
+    fn refuse(&mut self, request: &Request, modest: bool, refusal: Refusal) -> Refusal {
+        self.counts[request.class.index()].refused += 1;
+        if refusal.resource != Resource::Sessions {
+            let sheddable = self.settings.shed_order.contains(&request.class);
+            self.monitor.refused(request.flow, modest && !sheddable);
+        }
+        refusal
+    }
+
+    fn advance(&mut self, seat: &mut Seat, stage: Stage) {
+        let counted = match std::mem::replace(&mut seat.stage, stage) {
+            Stage::Unanswered => true,
+            Stage::Abandoned(key) => self.abandoned.remove(&key).is_some(),
+            Stage::Answered(_) | Stage::Session => false,
+        };
+        self.unanswered -= u32::from(counted);
+    }
+
+    /// Gives up the seat itself, which leaves at most a session.
+    fn vacate(&mut self, now: Moment, seat: &mut Seat) {
+        self.advance(seat, Stage::Session);
+        self.in_flight -= 1;
+        if seat.observed.is_none() {
+            self.seats.give_back(seat.request.class);
+            let lane = self.queue.lane_mut(now, &seat.request);
+            lane.unseat(now, seat.request.flow, seat.charge);
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! A gate's numbers: what the policy declares, and a default for everything it leaves out.
+
+use std::time::Duration;
+
+use crate::class::Class;
+use crate::document::{self, Concurrency, Mode, Policy, Pool};
+use crate::quantity::Share;
+use crate::refusal::Resource;
+use crate::state::Thresholds;
+
+/// The most seats that a gate hands out when the policy sets no maximum, also in observe mode.
+/// Each seat is a connection or a stream to the backend, so this is a safety bound.
+pub const MAX_SEATS: u32 = 16_384;
+
+/// Enough for every probe of an orchestrator and its load balancers, and too few to be a way round
+/// the gate.
+const HEALTH_SEATS: u32 = 4;
+
+const DEFAULT_SESSIONS: u32 = 10_000;
+const DEFAULT_EMERGENCY_SHARE: f64 = 0.05;
+const DEFAULT_SHED_ORDER: [Class; 3] = [Class::Optional, Class::Bulk, Class::Background];
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub observe: bool,
+    /// What a refusal for want of a seat names.
+    pub resource: Resource,
+    pub sizing: Sizing,
+    pub classes: [ClassSettings; Class::ALL.len()],
+    pub queue: QueueBounds,
+    pub sessions: SessionBounds,
+    pub thresholds: Thresholds,
+    pub shed_order: Vec<Class>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sizing {
+    Fixed(u32),
+    Adaptive { min: u32, max: u32 },
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ClassSettings {
+    pub reserve: Reserve,
+    pub ceiling: Option<Share>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Reserve {
+    #[default]
+    None,
+    Default,
+    Declared(Share),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct QueueBounds {
+    pub items: usize,
+    pub bytes: usize,
+    pub age: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SessionBounds {
+    pub max: u32,
+    /// Slots that only protected classes may take.
+    pub reserve: u32,
+}
+
+impl Settings {
+    pub fn for_upstream(policy: &Policy, upstream: usize) -> Self {
+        let capacity = policy.capacity(upstream);
+        let used = policy.classes(upstream);
+        let classes = Class::ALL.map(|class| ClassSettings {
+            reserve: match capacity.reserve.get(&class) {
+                _ if !used.contains(class) => Reserve::None,
+                Some(share) => Reserve::Declared(*share),
+                None if class.is_protected() => Reserve::Default,
+                None => Reserve::None,
+            },
+            ceiling: capacity.ceiling.get(&class).copied(),
+        });
+        let sizing = match capacity.concurrency {
+            Concurrency::Fixed(seats) => Sizing::Fixed(seats),
+            Concurrency::Auto { min, max } => {
+                let min = min.unwrap_or(1);
+                let max = max.unwrap_or(MAX_SEATS).max(min);
+                Sizing::Adaptive { min, max }
+            }
+        };
+        let max = capacity.sessions.max.unwrap_or(DEFAULT_SESSIONS);
+        let reserve = match capacity.sessions.emergency_reserve {
+            Some(share) => share.of(max.into()).ceil(),
+            None if Class::ALL
+                .iter()
+                .any(|c| c.is_protected() && used.contains(*c)) =>
+            {
+                f64::from(max) * DEFAULT_EMERGENCY_SHARE
+            }
+            None => 0.0,
+        } as u32;
+        Self {
+            sizing,
+            classes,
+            queue: QueueBounds::new(&capacity.queue),
+            sessions: SessionBounds { max, reserve },
+            thresholds: Thresholds::new(&capacity.thresholds),
+            ..Self::plain(policy, Resource::Seats, 0)
+        }
+    }
+
+    pub fn for_pool(policy: &Policy, pool: &Pool) -> Self {
+        Self {
+            queue: QueueBounds::new(&pool.queue),
+            ..Self::plain(policy, Resource::Pool, pool.concurrency)
+        }
+    }
+
+    pub fn for_health(policy: &Policy) -> Self {
+        let mut settings = Self::plain(policy, Resource::Pool, HEALTH_SEATS);
+        settings.shed_order.clear();
+        settings
+    }
+
+    fn plain(policy: &Policy, resource: Resource, seats: u32) -> Self {
+        Self {
+            observe: policy.mode() == Mode::Observe,
+            resource,
+            sizing: Sizing::Fixed(seats),
+            classes: Default::default(),
+            queue: QueueBounds::new(&document::Queue::default()),
+            sessions: SessionBounds { max: 0, reserve: 0 },
+            thresholds: Thresholds::new(&document::Thresholds::default()),
+            shed_order: policy.shed_order().unwrap_or(&DEFAULT_SHED_ORDER).to_vec(),
+        }
+    }
+}
+
+impl QueueBounds {
+    /// The defaults bound memory, not latency: a waiter's patience runs out long before them.
+    fn new(queue: &document::Queue) -> Self {
+        Self {
+            items: queue.items.unwrap_or(4096) as usize,
+            bytes: queue.bytes.map_or(32 << 20, |size| {
+                usize::try_from(size.0).unwrap_or(usize::MAX)
+            }),
+            age: queue.age.map_or(Duration::from_secs(30), |span| span.0),
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! A waiter's life: how long it may wait, and how it is seated, evicted or given up.
+
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use super::fair::Exit;
+use super::queue::Entry;
+use super::seats::Room;
+use super::{Gate, Request, Seat, Verdict};
+use crate::class::Class;
+use crate::refusal::{Code, Refusal, Resource};
+use crate::state::State;
+use crate::time::Moment;
+
+/// Long enough to ride out a burst or a pause, and short enough that a client is still there.
+const MIN_PATIENCE: f64 = 0.5;
+
+/// A slow route's clients are used to waiting, so it waits this many of its service times.
+const SERVICE_TIMES: f64 = 3.0;
+
+/// Where seats come free seldom, a waiter stays for this many of them.
+const TURNOVERS: f64 = 6.0;
+
+/// A protected request waits this many times as long: late is better for it than never.
+const PROTECTED_PATIENCE: u32 = 4;
+
+/// While the limit may be too low, a waiter is kept for up to this many times its patience.
+const BENEFIT_OF_DOUBT: u32 = 8;
+
+/// How soon such a waiter is looked at again.
+const RECHECK: Duration = Duration::from_millis(100);
+
+impl Gate {
+    pub fn poll(&mut self, slot: usize, waker: &Waker) -> Poll<Result<Seat, Refusal>> {
+        self.queue.poll(slot, waker)
+    }
+
+    pub fn withdraw(&mut self, now: Moment, slot: usize) {
+        if let Some(mut seat) = self.queue.withdraw(now, slot) {
+            self.release(now, &mut seat);
+        }
+    }
+
+    pub(super) fn enqueue(&mut self, now: Moment, request: Request) -> Verdict {
+        let modest = self.queue.lane(&request).load(request.flow) == (0, 0);
+        let entry = match self.entry(now, request, modest) {
+            Ok(entry) => entry,
+            Err(refusal) => return Verdict::Refused(self.refuse(&request, modest, refusal)),
+        };
+        let slot = self.queue.push(entry);
+        self.evict(now);
+        if self.queue.entry(slot).is_none()
+            && let Poll::Ready(Err(refusal)) = self.queue.poll(slot, Waker::noop())
+        {
+            return Verdict::Refused(refusal);
+        }
+        Verdict::Queued(slot)
+    }
+
+    /// Seats waiters for as long as there is room.
+    pub(super) fn dispatch(&mut self, now: Moment) {
+        self.resize();
+        if self.queue.is_empty() {
+            return;
+        }
+        self.expire(now);
+        while let Some(slot) = self.next_waiter()
+            && let Some(entry) = self.queue.entry(slot)
+        {
+            let seat = self.seat(now, entry.request, Some(entry.modest), None);
+            let critical = self.monitor.state() == State::Critical;
+            let shed = &self.settings.shed_order;
+            let earns = |class| !(critical && shed.contains(&class));
+            self.queue
+                .settle(entry.request.class, seat.charge.seconds(), earns);
+            let exit = if now - entry.since < entry.patience() / 3 {
+                Exit::Prompt
+            } else {
+                Exit::Late
+            };
+            self.queue.decide(now, slot, exit, Ok(seat));
+        }
+    }
+
+    pub(super) fn expire(&mut self, now: Moment) {
+        while let Some(slot) = self.queue.first_expired(now)
+            && let Some(entry) = self.queue.entry(slot)
+        {
+            if now < entry.latest && self.limit_is_in_doubt() {
+                self.queue.postpone(slot, entry.latest.min(now + RECHECK));
+                continue;
+            }
+            let refusal = self.refuse(
+                &entry.request,
+                entry.modest,
+                self.no_seat(entry.request.class),
+            );
+            self.queue.decide(now, slot, Exit::Expired, Err(refusal));
+        }
+    }
+
+    pub(super) fn evict(&mut self, now: Moment) {
+        while self.queue.exceeds(&self.settings.queue)
+            && let Some(slot) = self.queue.victim(&self.settings.shed_order)
+            && let Some(entry) = self.queue.entry(slot)
+        {
+            let too_many = self.queue.len() > self.settings.queue.items;
+            let refusal = self.queue_full(if too_many {
+                Resource::QueueDepth
+            } else {
+                Resource::Memory
+            });
+            self.refuse(&entry.request, entry.modest, refusal);
+            self.queue.decide(now, slot, Exit::Withdrawn, Err(refusal));
+        }
+    }
+
+    /// How long `request` may wait, before any benefit of the doubt.
+    pub(super) fn patience(&self, request: &Request) -> Duration {
+        let patience = request.max_wait.unwrap_or_else(|| {
+            let route = self.costs.latency(request.route).unwrap_or(0.0);
+            let usual = self.costs.usual_latency().unwrap_or(0.0);
+            let turnover = self.costs.usual_seat_time() / f64::from(self.limits().0.max(1));
+            let seconds = (SERVICE_TIMES * route.max(usual)).max(TURNOVERS * turnover);
+            let patience = Duration::from_secs_f64(seconds.max(MIN_PATIENCE));
+            if request.class.is_protected() {
+                patience * PROTECTED_PATIENCE
+            } else if self.queue.lane(request).is_crowded() {
+                patience / 3
+            } else {
+                patience
+            }
+        });
+        patience.min(self.settings.queue.age)
+    }
+
+    /// Until something has been answered, not even the service time is known.
+    pub(super) fn limit_is_in_doubt(&self) -> bool {
+        if self.is_adaptive() && self.seats.below_max() {
+            self.limiter.is_in_doubt()
+        } else {
+            self.costs.usual_latency().is_none()
+        }
+    }
+
+    pub(super) fn no_seat(&self, class: Class) -> Refusal {
+        let code = match self.seats.room(class) {
+            Room::OnlyReserves => Code::ProtectedCapacityReserved,
+            _ => Code::CapacityUnavailable,
+        };
+        Refusal::new(code, self.settings.resource)
+    }
+
+    fn queue_full(&self, resource: Resource) -> Refusal {
+        let pool = self.settings.resource == Resource::Pool;
+        Refusal::new(
+            Code::QueueFull,
+            if pool { Resource::Pool } else { resource },
+        )
+    }
+
+    fn next_waiter(&self) -> Option<usize> {
+        if self.settings.observe {
+            // Left over from before a reload.
+            return self.queue.victim(&[]);
+        }
+        self.queue.next(&self.seats, self.costs.usual_seat_time())
+    }
+
+    /// The terms on which `request` may wait, or why it is refused at once.
+    fn entry(&self, now: Moment, request: Request, modest: bool) -> Result<Entry, Refusal> {
+        let resource = self.settings.resource;
+        let shed = match self.monitor.brownout() {
+            0 | 1 => 0,
+            2 => 2,
+            _ => usize::MAX,
+        };
+        if self
+            .settings
+            .shed_order
+            .iter()
+            .take(shed)
+            .any(|class| *class == request.class)
+        {
+            return Err(Refusal::new(Code::BrownoutActive, resource));
+        }
+        if self.queue.lane(&request).has_room(request.flow) == Some(false) {
+            return Err(self.queue_full(resource));
+        }
+        if request.bytes > self.settings.queue.bytes {
+            return Err(self.queue_full(Resource::Memory));
+        }
+
+        let patience = self.patience(&request);
+        let mut latest = match request.max_wait {
+            Some(_) => request.arrived + patience,
+            None => now + (patience * BENEFIT_OF_DOUBT).min(self.settings.queue.age),
+        };
+        if let Some(deadline) = request.deadline {
+            let service = Duration::from_secs_f64(self.costs.latency(request.route).unwrap_or(0.0));
+            latest = latest.min(now + (deadline - now).saturating_sub(service));
+        }
+        if latest <= now {
+            return Err(Refusal::new(Code::RetryLater, resource));
+        }
+        let expires = latest.min(now + patience);
+        Ok(Entry {
+            request,
+            since: now,
+            expires,
+            latest,
+            modest,
+        })
+    }
+}

@@ -1,0 +1,17 @@
+//! A rough set of flows, for asking whether something happens to many of them or to a few.
+
+use crate::scope::FlowId;
+
+/// One bit a flow. It is exact enough for a few dozen flows, and reads as "many" beyond that.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Spread(u128);
+
+impl Spread {
+    pub fn insert(&mut self, flow: FlowId) {
+        self.0 |= 1 << (flow.0 % u64::from(u128::BITS));
+    }
+
+    pub fn count(self) -> u32 {
+        self.0.count_ones()
+    }
+}
