@@ -4,6 +4,8 @@
 //! run began, so the simulator and the socket driver share them.
 
 pub mod backend;
+pub mod built_in;
 pub mod scenario;
 pub mod score;
+pub mod simulator;
 pub mod traffic;

@@ -1,0 +1,14 @@
+name: workers-grow
+about: The backend grows from 16 workers to 64 as a flood begins.
+duration: 123s
+backend:
+  workers: 16
+  service_time: 40ms
+  changes:
+    - {at: 3s, workers: 64}
+traffic:
+  - {name: security, role: critical, path: /revoke, rate: 25/s}
+  - {name: small, role: small, tenants: 10, rate: 60/s}
+  - {name: noisy, tenants: 1, rate: 2000/s, from: 3s}
+score: {change: 3s}
+expect: {score: 0.9, critical: 100%, small: 99%}

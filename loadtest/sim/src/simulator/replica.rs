@@ -1,0 +1,110 @@
+//! One gate of a simulation: the real engine, on a clock that the simulator sets.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use http::Method;
+use rand::Rng;
+use tidegate_policy::class::Class;
+use tidegate_policy::classify::Facts;
+use tidegate_policy::document::{Faults, Policy};
+use tidegate_policy::engine::{Admission, Demand, Engine};
+use tidegate_policy::time::{Clock, Moment};
+
+use crate::scenario::Scenario;
+use crate::traffic::Request;
+
+/// The proxy's pace of ticking, with and without waiters.
+const BUSY_TICK: Duration = Duration::from_millis(10);
+const IDLE_TICK: Duration = Duration::from_millis(250);
+
+/// The most of a body that the proxy reads before admission.
+const BUFFERED_BODY: usize = 64 << 10;
+
+/// The time since the run began, which all replicas share.
+#[derive(Clone, Default)]
+pub struct RunTime(Arc<AtomicU64>);
+
+impl RunTime {
+    pub fn set(&self, now: Duration) {
+        self.0.store(now.as_nanos() as u64, Ordering::Relaxed);
+    }
+}
+
+struct SkewedClock {
+    time: RunTime,
+    offset: Duration,
+}
+
+impl Clock for SkewedClock {
+    fn now(&self) -> Moment {
+        Moment::from_nanos(self.time.0.load(Ordering::Relaxed)) + self.offset
+    }
+}
+
+pub struct Replica {
+    pub engine: Engine,
+    policy: Arc<Policy>,
+    pub next_tick: Duration,
+}
+
+impl Replica {
+    /// `epoch` is what a true clock reads when the run begins.
+    pub fn new(
+        scenario: &Scenario,
+        policy: &str,
+        time: &RunTime,
+        epoch: Duration,
+        random: &mut impl Rng,
+    ) -> Result<Self, Faults> {
+        let skew = scenario.gates.clock_skew;
+        let clock = SkewedClock {
+            time: time.clone(),
+            offset: epoch - skew + skew.mul_f64(random.random_range(0.0..=2.0)),
+        };
+        let engine = Engine::new(Policy::parse(policy)?, Arc::new(clock), random.random());
+        Ok(Self {
+            policy: engine.policy(),
+            engine,
+            next_tick: IDLE_TICK.mul_f64(random.random()),
+        })
+    }
+
+    pub fn admit(&mut self, scenario: &Scenario, request: &Request) -> (Class, Admission) {
+        let method = request.method(scenario).parse().unwrap_or(Method::GET);
+        let (target, headers) = (request.target(scenario), request.headers(scenario));
+        let bytes = request.body_bytes(scenario);
+        let classified = self.policy.classify(&Facts {
+            method: &method,
+            host: headers
+                .get("host")
+                .and_then(|host| host.to_str().ok())
+                .unwrap_or("localhost"),
+            target: target.as_bytes(),
+            headers: &headers,
+            has_body: bytes > 0,
+            peer: IpAddr::V4(Ipv4Addr::LOCALHOST),
+            client: IpAddr::V6(request.client()),
+        });
+        let demand = Demand {
+            bytes: bytes.min(BUFFERED_BODY),
+            ..Demand::default()
+        };
+        let admission = self.engine.admit(&self.policy, &classified, demand);
+        if matches!(admission, Admission::Waiting(_)) {
+            self.next_tick = self.next_tick.min(request.at + BUSY_TICK);
+        }
+        (classified.class, admission)
+    }
+
+    pub fn tick(&mut self, now: Duration) {
+        self.next_tick = now
+            + if self.engine.tick() {
+                BUSY_TICK
+            } else {
+                IDLE_TICK
+            };
+    }
+}
