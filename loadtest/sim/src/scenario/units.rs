@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de::Error};
+use tidegate_policy::quantity::Percent;
 
-/// Requests a second.
+/// Requests a second. Unlike a quota's rate, a mean may be zero or a fraction.
 pub fn rate<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
     let text = String::deserialize(input)?;
     text.strip_suffix("/s")
@@ -15,12 +16,7 @@ pub fn rate<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
 
 /// A percentage, as a fraction of one.
 pub fn share<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
-    let text = String::deserialize(input)?;
-    text.strip_suffix('%')
-        .and_then(|number| number.parse::<f64>().ok())
-        .filter(|percent| (0.0..=100.0).contains(percent))
-        .map(|percent| percent / 100.0)
-        .ok_or_else(|| D::Error::custom(format!("expected 0% to 100%, found `{text}`")))
+    Percent::deserialize(input).map(Percent::fraction)
 }
 
 pub fn optional_share<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {

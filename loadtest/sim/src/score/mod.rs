@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::scenario::{Role, Scenario};
 use crate::traffic::{Ending, Log};
-pub use table::{Row, rows, table};
+pub use table::{Row, millis, percent, rows, table};
 pub use tally::Tally;
 
 /// A stretch of a run.

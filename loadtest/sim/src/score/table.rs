@@ -63,9 +63,7 @@ pub fn table(rows: &[Row]) -> String {
         tally,
     } in rows
     {
-        let millis = |ms: Option<f64>| ms.map_or("-".into(), |ms| format!("{ms:.0}"));
-        // Rounded down, so that 100.0% means every one.
-        let success = format!("{:.1}%", (tally.success() * 1e3).floor() / 10.0);
+        let success = percent(tally.success());
         table.add_row([
             class.to_string(),
             tenant.clone(),
@@ -86,4 +84,13 @@ pub fn table(rows: &[Row]) -> String {
         column.set_cell_alignment(CellAlignment::Right);
     }
     table.trim_fmt()
+}
+
+/// Rounded down, so that 100.0% means every one.
+pub fn percent(share: f64) -> String {
+    format!("{:.1}%", (share * 1e3).floor() / 10.0)
+}
+
+pub fn millis(latency_ms: Option<f64>) -> String {
+    latency_ms.map_or("-".into(), |ms| format!("{ms:.0}"))
 }

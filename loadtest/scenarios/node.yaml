@@ -1,0 +1,12 @@
+name: node
+about: One tenant floods an event loop that computes.
+duration: 63s
+backend:
+  workers: 1
+  service_time: 10ms
+traffic:
+  - {name: security, role: critical, path: /revoke, rate: 6/s}
+  - {name: small, role: small, tenants: 10, rate: 15/s}
+  - {name: noisy, tenants: 1, rate: 500/s, from: 3s}
+score: {change: 3s}
+expect: {score: 0.9, critical: 100%, small: 99%}

@@ -1,0 +1,9 @@
+//! Starts the programs under test, and stops them when dropped.
+
+mod process;
+mod proxy;
+mod server;
+
+pub use process::{Process, output};
+pub use proxy::{Limits, Programs, Proxy, Setup};
+pub use server::{Server, start_instant};

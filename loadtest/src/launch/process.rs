@@ -1,0 +1,113 @@
+//! A child process that listens on loopback.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+const START_TIME: Duration = Duration::from_secs(30);
+const STOP_TIME: Duration = Duration::from_secs(2);
+const POLL: Duration = Duration::from_millis(10);
+
+pub struct Process {
+    pub address: SocketAddr,
+    name: String,
+    child: Child,
+    folder: TempDir,
+}
+
+impl Process {
+    /// Runs what `command` makes of a scratch folder and an address, and waits until it listens.
+    pub fn start(command: impl FnOnce(&Path, SocketAddr) -> Result<Command>) -> Result<Self> {
+        let folder = TempDir::with_prefix("tidegate-loadtest-")?;
+        let address = free_address()?;
+        let mut command = command(folder.path(), address)?;
+        let name = command.get_program().display().to_string();
+        let log = File::create(log_path(&folder))?;
+        command
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log);
+        let child = command
+            .spawn()
+            .with_context(|| format!("cannot start {name}"))?;
+        let mut process = Self {
+            address,
+            name,
+            child,
+            folder,
+        };
+
+        let began = Instant::now();
+        while TcpStream::connect(address).is_err() {
+            process.check_alive()?;
+            ensure!(
+                began.elapsed() < START_TIME,
+                "{} does not listen:\n{}",
+                process.name,
+                process.log()
+            );
+            sleep(POLL);
+        }
+        Ok(process)
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn check_alive(&mut self) -> Result<()> {
+        if let Some(status) = self.child.try_wait()? {
+            bail!("{} ended ({status}):\n{}", self.name, self.log());
+        }
+        Ok(())
+    }
+
+    /// All that it has printed.
+    pub fn log(&self) -> String {
+        fs::read_to_string(log_path(&self.folder)).unwrap_or_default()
+    }
+}
+
+impl Drop for Process {
+    /// Interrupts first, so that a server with worker processes takes them along.
+    fn drop(&mut self) {
+        if self.check_alive().is_ok() {
+            let _ = kill_process(Pid::from_child(&self.child), Signal::INT);
+        }
+        let began = Instant::now();
+        while self.check_alive().is_ok() && began.elapsed() < STOP_TIME {
+            sleep(POLL);
+        }
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// Runs a command to its end, and returns what it printed.
+pub fn output(command: &mut Command) -> Result<String> {
+    let name = command.get_program().display().to_string();
+    let output = command
+        .output()
+        .with_context(|| format!("cannot start {name}"))?;
+    ensure!(
+        output.status.success(),
+        "{name} failed:\n{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+pub(super) fn free_address() -> Result<SocketAddr> {
+    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?)
+}
+
+fn log_path(folder: &TempDir) -> PathBuf {
+    folder.path().join("log")
+}

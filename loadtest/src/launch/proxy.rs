@@ -1,0 +1,165 @@
+//! Tidegate and its peers, each on one thread.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use minijinja::{Environment, UndefinedBehavior, Value, context};
+use serde::Serialize;
+use tidegate_sim::scenario::Scenario;
+
+use super::process::{Process, free_address, output};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Proxy {
+    Tidegate,
+    Nginx,
+    Haproxy,
+    Envoy,
+}
+
+/// Where the programs are.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Programs")]
+pub struct Programs {
+    #[arg(long, value_name = "FILE", default_value = "target/release/tidegate")]
+    pub tidegate: PathBuf,
+    #[arg(long, value_name = "FILE", default_value = "nginx")]
+    pub nginx: PathBuf,
+    #[arg(long, value_name = "FILE", default_value = "haproxy")]
+    pub haproxy: PathBuf,
+    #[arg(long, value_name = "FILE", default_value = ".tools/envoy/bin/envoy")]
+    pub envoy: PathBuf,
+}
+
+pub struct Setup<'a> {
+    pub programs: &'a Programs,
+    pub upstream: SocketAddr,
+    /// Tidegate's policy, unsigned.
+    pub policy: &'a str,
+    /// Without limits, a peer only forwards.
+    pub limits: Option<Limits>,
+}
+
+/// What a peer's operator knows and Tidegate is not told: the backend as it is at the start.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Limits {
+    /// Requests that the backend works on at full speed, for each replica of the proxy.
+    workers: f64,
+    /// Requests a second that those workers finish.
+    rate: f64,
+    /// How long the least patient client waits.
+    timeout_ms: u64,
+}
+
+impl Limits {
+    /// `scale` multiplies the backend's size, to try a peer with looser or tighter limits.
+    pub fn new(scenario: &Scenario, scale: f64) -> Self {
+        let (backend, gates) = (&scenario.backend, &scenario.gates);
+        let workers = backend.workers.min(backend.cores.unwrap_or(usize::MAX));
+        let sharers = if gates.own_backend { 1 } else { gates.count };
+        let workers = scale * workers as f64 / sharers as f64;
+        let timeout = scenario.traffic.iter().map(|source| source.timeout).min();
+        Self {
+            workers,
+            rate: workers / backend.service_time.as_secs_f64(),
+            timeout_ms: timeout.unwrap_or_default().as_millis() as u64,
+        }
+    }
+}
+
+impl Proxy {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tidegate => "Tidegate",
+            Self::Nginx => "nginx",
+            Self::Haproxy => "HAProxy",
+            Self::Envoy => "Envoy",
+        }
+    }
+
+    pub fn start(self, setup: &Setup) -> Result<Process> {
+        let programs = setup.programs;
+        let values = context! {upstream_port => setup.upstream.port(), limits => setup.limits};
+        let (program, template, flags): (_, _, &[_]) = match self {
+            Self::Tidegate => {
+                return Process::start(|folder, listen| tidegate(setup, folder, listen));
+            }
+            Self::Nginx => (
+                &programs.nginx,
+                include_str!("../../peers/nginx.conf"),
+                &["-c"],
+            ),
+            Self::Haproxy => (
+                &programs.haproxy,
+                include_str!("../../peers/haproxy.cfg"),
+                &["-db", "-f"],
+            ),
+            Self::Envoy => (
+                &programs.envoy,
+                include_str!("../../peers/envoy.yaml.j2"),
+                &[
+                    "--concurrency",
+                    "1",
+                    "--disable-hot-restart",
+                    "--log-level",
+                    "warn",
+                    "-c",
+                ],
+            ),
+        };
+        start_configured(program, flags, template, values)
+    }
+}
+
+/// Starts a program whose last argument is a configuration file, made from `template`.
+pub(super) fn start_configured(
+    program: &Path,
+    flags: &[&str],
+    template: &str,
+    values: Value,
+) -> Result<Process> {
+    let mut templates = Environment::new();
+    templates.set_undefined_behavior(UndefinedBehavior::Strict);
+    templates.set_keep_trailing_newline(true);
+    templates.add_filter("ceil", |number: f64| number.ceil() as u64);
+    Process::start(|folder, listen| {
+        // Only Envoy cares for the extension.
+        let file = folder.join("configuration.yaml");
+        let values = context! {folder, port => listen.port(), ..values};
+        fs::write(&file, templates.render_str(template, values)?)?;
+        let mut command = Command::new(program);
+        command.args(flags).arg(file);
+        Ok(command)
+    })
+}
+
+/// Signs the policy with a new key, as an operator would.
+fn tidegate(setup: &Setup, folder: &Path, listen: SocketAddr) -> Result<Command> {
+    let tidegate = || Command::new(&setup.programs.tidegate);
+    let (key, policy) = (folder.join("key.pem"), folder.join("policy.yaml"));
+    fs::write(&policy, setup.policy)?;
+    output(tidegate().args(["key", "generate", "--out"]).arg(&key))?;
+    output(
+        tidegate()
+            .args(["policy", "sign"])
+            .arg(&policy)
+            .arg("--key")
+            .arg(&key),
+    )?;
+
+    let mut command = tidegate();
+    // The driver stands for a load balancer, and reports each client in X-Forwarded-For.
+    command.args(["run", "--threads", "1", "--trusted-proxies", "127.0.0.0/8"]);
+    command.arg("--listen").arg(listen.to_string());
+    command.arg("--admin").arg(free_address()?.to_string());
+    command.arg("--upstream").arg(setup.upstream.to_string());
+    command.arg("--policy").arg(policy);
+    command.arg("--trust").arg(folder.join("key.pub.pem"));
+    command.arg("--state-dir").arg(folder.join("state"));
+    Ok(command)
+}

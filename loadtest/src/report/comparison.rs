@@ -1,0 +1,119 @@
+//! The figures of every scenario and proxy in a run.
+
+use serde::Serialize;
+use tidegate_sim::scenario::Scenario;
+use tidegate_sim::score::{Report, millis};
+
+use super::{markdown, percent};
+use crate::trial::{Outcome, label};
+
+/// A driver this far behind its schedule was short of CPU, and so was all that it measured.
+const DISTURBED_MS: f64 = 20.0;
+
+#[derive(Default, Serialize)]
+pub struct Comparison(Vec<Entry>);
+
+#[derive(Serialize)]
+struct Entry {
+    scenario: String,
+    proxy: &'static str,
+    seconds: f64,
+    most_held: Option<usize>,
+    driver_lateness_p99_ms: f64,
+    #[serde(flatten)]
+    report: Report,
+}
+
+impl Comparison {
+    pub fn add(&mut self, scenario: &Scenario, outcome: &Outcome) {
+        self.0.push(Entry {
+            scenario: scenario.name.clone(),
+            proxy: label(outcome.proxy),
+            seconds: scenario.duration.as_secs_f64(),
+            most_held: outcome.peak,
+            driver_lateness_p99_ms: outcome.lateness.as_secs_f64() * 1e3,
+            report: outcome.report.clone(),
+        });
+    }
+
+    pub fn tables(&self) -> String {
+        let mut text = format!("{}\n\n{}\n", self.details(), self.scores());
+        for entry in self
+            .0
+            .iter()
+            .filter(|entry| entry.driver_lateness_p99_ms > DISTURBED_MS)
+        {
+            let Entry {
+                scenario, proxy, ..
+            } = entry;
+            text += &format!(
+                "\nThe machine was too busy during {scenario} with {proxy}: run it again.\n"
+            );
+        }
+        text
+    }
+
+    /// A row for each scenario, a column for each proxy, and each proxy's worst.
+    fn scores(&self) -> String {
+        let first = self.0.first().map(|entry| entry.proxy);
+        let columns = 1 + self
+            .0
+            .iter()
+            .skip(1)
+            .take_while(|entry| Some(entry.proxy) != first)
+            .count();
+        let proxies = self.0.iter().take(columns).map(|entry| entry.proxy);
+        let header: Vec<_> = ["score"].into_iter().chain(proxies).collect();
+        let row = |name: &str, scores: &[f64]| {
+            let cells = scores.iter().map(|score| format!("{score:.2}"));
+            [name.to_owned()].into_iter().chain(cells).collect()
+        };
+        let (mut rows, mut worst) = (Vec::new(), vec![1.0_f64; columns]);
+        for entries in self.0.chunks(columns) {
+            let scores: Vec<_> = entries.iter().map(|entry| entry.report.score).collect();
+            worst
+                .iter_mut()
+                .zip(&scores)
+                .for_each(|(worst, score)| *worst = worst.min(*score));
+            rows.push(row(&entries[0].scenario, &scores));
+        }
+        rows.push(row("worst", &worst));
+        markdown(&header, 1, rows)
+    }
+
+    fn details(&self) -> String {
+        let header = [
+            "scenario",
+            "proxy",
+            "goodput",
+            "small",
+            "critical",
+            "small p99 ms",
+            "critical p99 ms",
+            "refused",
+            "most held",
+            "driver late ms",
+        ];
+        let rows = self.0.iter().map(|entry| {
+            let Report {
+                settled,
+                critical,
+                all,
+                ..
+            } = &entry.report;
+            vec![
+                entry.scenario.clone(),
+                entry.proxy.into(),
+                percent(settled.goodput),
+                percent(settled.small.success()),
+                percent(critical.success()),
+                millis(settled.small.p99_ms),
+                millis(settled.critical.p99_ms),
+                format!("{:.2}%", all.refused_share() * 100.0),
+                entry.most_held.map_or("-".into(), |held| held.to_string()),
+                format!("{:.1}", entry.driver_lateness_p99_ms),
+            ]
+        });
+        markdown(&header, 2, rows.collect())
+    }
+}
