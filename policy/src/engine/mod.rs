@@ -43,10 +43,6 @@ pub struct Demand {
 
 #[derive(Debug)]
 #[must_use]
-#[expect(
-    clippy::large_enum_variant,
-    reason = "boxing a permit would allocate for every request"
-)]
 pub enum Admission {
     Admitted(Permit),
     Waiting(Waiter),
