@@ -15,6 +15,7 @@ pub mod quota;
 pub mod refusal;
 pub mod scalar;
 pub mod scope;
+pub mod signing;
 mod spread;
 pub mod state;
 pub mod time;

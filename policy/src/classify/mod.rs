@@ -11,7 +11,7 @@ pub(crate) mod glob;
 mod paths;
 mod pattern;
 mod router;
-mod shadow;
+mod sample;
 mod spelling;
 
 use http::Method;
@@ -21,6 +21,7 @@ use smallvec::SmallVec;
 pub use self::facts::Facts;
 pub use self::pattern::{ExactPath, Pattern, Prefix, Suffix};
 pub(crate) use self::router::Router;
+pub(crate) use self::sample::Sample;
 
 use self::conjunctions::Met;
 use self::facts::decoded;

@@ -32,6 +32,12 @@ pub(super) enum Place {
     Query,
 }
 
+impl Place {
+    pub fn name(self) -> &'static str {
+        ["header", "cookie", "query"][self as usize]
+    }
+}
+
 /// One way to meet a condition. Texts are compiled globs and patterns.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Test {

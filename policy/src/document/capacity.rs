@@ -50,6 +50,19 @@ impl Concurrency {
     }
 }
 
+impl fmt::Display for Concurrency {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(seats) => seats.fmt(f),
+            Self::Auto { min, max } => {
+                f.write_str("auto")?;
+                min.map_or(Ok(()), |min| write!(f, ", at least {min}"))?;
+                max.map_or(Ok(()), |max| write!(f, ", at most {max}"))
+            }
+        }
+    }
+}
+
 impl Default for Concurrency {
     fn default() -> Self {
         Self::Auto {
@@ -163,6 +176,18 @@ pub struct Thresholds {
     pub critical: Option<Percent>,
     /// Pressure must fall below this before the state eases.
     pub recovery: Option<Percent>,
+}
+
+impl Thresholds {
+    /// By name, in the order in which they must rise.
+    pub(super) fn rising(self) -> [(&'static str, Option<Percent>); 4] {
+        [
+            ("recovery", self.recovery),
+            ("elevated", self.elevated),
+            ("saturated", self.saturated),
+            ("critical", self.critical),
+        ]
+    }
 }
 
 /// A bulkhead: the routes that name it share this many seats.

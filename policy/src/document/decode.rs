@@ -75,6 +75,10 @@ impl de::Error for Error {
         Invalid::unknown("key", key, known).into()
     }
 
+    fn unknown_variant(word: &str, known: &'static [&'static str]) -> Self {
+        Invalid::unknown("choice", word, known).into()
+    }
+
     fn missing_field(key: &'static str) -> Self {
         Self {
             missing: Some(key),
@@ -133,6 +137,17 @@ impl IntoDeserializer<'_, Error> for &Node {
     }
 }
 
+macro_rules! parse_number {
+    ($($method:ident: $visit:ident, $expected:literal;)+) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+            self.blame(match self.text().parse() {
+                Ok(number) => visitor.$visit(number),
+                Err(_) => Err(self.mismatch($expected)),
+            })
+        }
+    )+};
+}
+
 impl<'de> Deserializer<'de> for &Node {
     type Error = Error;
 
@@ -170,6 +185,29 @@ impl<'de> Deserializer<'de> for &Node {
         })
     }
 
+    parse_number!(
+        deserialize_u8: visit_u8, "a whole number up to 255";
+        deserialize_u16: visit_u16, "a whole number up to 65535";
+        deserialize_u64: visit_u64, "a whole number";
+        deserialize_f64: visit_f64, "a number";
+    );
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.deserialize_str(visitor)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        _: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        self.blame(match &self.value {
+            Value::Text(word) => visitor.visit_enum(word.as_str().into_deserializer()),
+            _ => Err(self.mismatch("one word")),
+        })
+    }
+
     /// A key without a value is never taken for an absent one: `prefix:` would match everything.
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         visitor.visit_some(self)
@@ -200,7 +238,7 @@ impl<'de> Deserializer<'de> for &Node {
     }
 
     serde::forward_to_deserialize_any! {
-        i8 i16 i32 i64 u8 u16 u64 f32 f64 char string bytes byte_buf unit unit_struct newtype_struct
-        tuple tuple_struct enum ignored_any
+        i8 i16 i32 i64 f32 char bytes byte_buf unit unit_struct newtype_struct
+        tuple tuple_struct ignored_any
     }
 }

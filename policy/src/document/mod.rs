@@ -6,10 +6,12 @@
 mod capacity;
 mod collections;
 mod decode;
+pub mod diff;
 mod fault;
 mod matching;
 mod model;
 mod rules;
+mod schema;
 pub mod text;
 mod tree;
 mod yaml;
@@ -24,6 +26,7 @@ pub use self::collections::AnyOf;
 pub use self::fault::{Fault, Faults, MAX_FAULTS};
 pub use self::matching::{Fields, Glob, Match, Network};
 pub use self::model::{Header, Mode, Name, OnClientAbort, Quota, ScopeSource};
+pub use self::schema::schema;
 
 use self::fault::Report;
 use self::model::Document;
@@ -79,6 +82,34 @@ pub struct Route {
 /// `serde_json::Value`, gets each scalar as the string that was written.
 pub fn read<T: DeserializeOwned>(text: &str) -> Result<T, Faults> {
     with_tree(text, decode::decode)
+}
+
+/// The normalised text with its version raised by one, and nothing else touched.
+pub fn bump(text: &str) -> Result<String, Faults> {
+    let before = Policy::parse(text)?;
+    let mut text = text::normalise(text);
+    let written = with_tree(&text, |root, _| {
+        let node = root.get("version");
+        Some(node.offset..node.offset + node.text().len())
+    })?;
+    let (start, next) = (written.start, before.version() + 1);
+    if text
+        .get(written.clone())
+        .and_then(|digits| digits.parse().ok())
+        == Some(before.version())
+    {
+        text.replace_range(written, &next.to_string());
+    }
+    // The number may be spelled with escapes, or be an anchor that other keys share.
+    let after = Policy::parse(&text)?;
+    if after.version() != next || !diff::diff(&before, &after).is_empty() {
+        let invalid = Invalid::new(
+            "this version cannot be raised on its own",
+            "write it as a plain number",
+        );
+        return Err(Fault::at(&text, start, invalid).into());
+    }
+    Ok(text)
 }
 
 fn with_tree<T>(
@@ -266,6 +297,10 @@ impl Policy {
 
     pub fn pools(&self) -> &[Pool] {
         &self.pools
+    }
+
+    pub fn pool_of(&self, route: &Route) -> Option<&Pool> {
+        self.pools.get(route.pool?)
     }
 
     pub fn quotas(&self) -> &[Quota] {

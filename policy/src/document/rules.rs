@@ -241,19 +241,8 @@ impl Rules<'_, '_> {
     }
 
     fn thresholds(&mut self, thresholds: Thresholds, at: &Node) {
-        let Thresholds {
-            elevated,
-            saturated,
-            critical,
-            recovery,
-        } = thresholds;
-        let rising = [
-            ("recovery", recovery),
-            ("elevated", elevated),
-            ("saturated", saturated),
-            ("critical", critical),
-        ];
-        let given: Vec<_> = rising
+        let given: Vec<_> = thresholds
+            .rising()
             .into_iter()
             .filter_map(|(key, value)| Some((key, value?)))
             .collect();

@@ -23,8 +23,8 @@ pub(super) fn within_limit(bytes: usize) -> Result<(), Faults> {
         return Ok(());
     }
     let invalid = Invalid::new(
-        format!("a policy may be at most {} MiB", MAX_BYTES >> 20),
-        "check that this is the right file, or cover many routes with one `prefix` or `pattern`",
+        format!("the file may be at most {} MiB", MAX_BYTES >> 20),
+        "check that this is the right file, and shorten it",
     );
     Err(Fault::at("", 0, invalid).into())
 }

@@ -39,7 +39,7 @@ pub(super) fn read(text: &str) -> Result<Node, Fault> {
             Value::Null
         ) {
             let invalid = Invalid::new(
-                "a policy is one YAML document",
+                "the file must be one YAML document",
                 "remove this `---`, or what follows it",
             );
             return Err(Fault::at(

@@ -1,0 +1,18 @@
+//! Signed policies, and the floor that keeps old ones out.
+//!
+//! A signed file is a policy followed by comment lines, one for each signer:
+//!
+//! ```text
+//! # tidegate-signature: v1 <public key> <signature>
+//! ```
+//!
+//! Files signed today must verify in every later release. A new format gets a new version word,
+//! and a line of an unknown version is passed over, so that one file can carry both.
+
+mod envelope;
+mod floor;
+mod keys;
+
+pub use self::envelope::{Envelope, Unverified, Verified};
+pub use self::floor::{Floor, Identity, Rollback};
+pub use self::keys::{KeyError, PrivateKey, PublicKey};

@@ -1,0 +1,24 @@
+//! A command's result, on standard output.
+
+use std::io::{self, ErrorKind, Write};
+
+use miette::{IntoDiagnostic, miette};
+
+/// Unlike `println!`, this lets the reader leave early, as `head` does.
+pub fn line(text: impl std::fmt::Display) -> miette::Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(miette!("cannot write the result: {error}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn json(value: &impl serde::Serialize) -> miette::Result<()> {
+    line(serde_json::to_string_pretty(value).into_diagnostic()?)
+}
+
+/// `1 route`, `2 routes`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,46 @@
+//! `tidegate policy check`
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::file::PolicyFile;
+use crate::commands::output::{self, counted};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The policy, or - for standard input
+    file: PathBuf,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &Args) -> miette::Result<()> {
+    let file = PolicyFile::read(&args.file)?;
+    let policy = match file.parse() {
+        Ok(policy) => policy,
+        Err(faults) if args.json => {
+            output::json(&json!({ "valid": false, "faults": faults }))?;
+            return Err(file.summary(&faults));
+        }
+        Err(faults) => return Err(file.report(&faults)),
+    };
+    let (service, version, mode) = (policy.service(), policy.version(), policy.mode());
+    let (routes, quotas, pools) = (
+        policy.routes().len() - 1,
+        policy.quotas().len(),
+        policy.pools().len(),
+    );
+    if args.json {
+        return output::json(&json!({
+            "valid": true, "faults": [], "service": service, "version": version, "mode": mode,
+            "routes": routes, "quotas": quotas, "pools": pools,
+        }));
+    }
+    let [routes, quotas, pools] = [(routes, "route"), (quotas, "quota"), (pools, "pool")]
+        .map(|(count, noun)| counted(count, noun));
+    output::line(format_args!(
+        "Valid: {service} version {version}, mode {mode}, {routes}, {quotas}, {pools}."
+    ))
+}

@@ -1,0 +1,264 @@
+//! `tidegate policy explain`
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
+use serde::Serialize;
+use tidegate_policy::class::Class;
+use tidegate_policy::classify::{Classified, Facts, Reading};
+use tidegate_policy::document::{DEFAULT, Mode, Policy};
+use tidegate_policy::scope::{Scope, ScopeKind};
+
+use super::file::PolicyFile;
+use crate::commands::output;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The policy, or - for standard input
+    file: PathBuf,
+    /// Such as GET
+    #[arg(value_parser = method)]
+    method: Method,
+    /// A path with its query, or a whole URL
+    #[arg(value_parser = url)]
+    url: Uri,
+    /// A request header, as 'Name: value'; repeatable
+    #[arg(short = 'H', long = "header", value_name = "HEADER", value_parser = header)]
+    headers: Vec<(HeaderName, HeaderValue)>,
+    /// The address that the connection comes from
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+    from: IpAddr,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn method(text: &str) -> Result<Method, &'static str> {
+    text.to_ascii_uppercase()
+        .parse()
+        .map_err(|_| "give a method such as GET, and then the URL")
+}
+
+fn url(text: &str) -> Result<Uri, String> {
+    let whole = if text.starts_with('/') || text.contains("://") {
+        text.to_owned()
+    } else {
+        format!("http://{text}")
+    };
+    whole
+        .parse()
+        .map_err(|error| format!("{error}; write it as a client sends it, with % escapes"))
+}
+
+fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
+    let parse =
+        |(name, value): (&str, &str)| Some((name.parse().ok()?, value.trim().parse().ok()?));
+    text.split_once(':')
+        .and_then(parse)
+        .ok_or("write it as 'Name: value'")
+}
+
+#[derive(Serialize)]
+struct Explanation<'a> {
+    route: &'a str,
+    class: Class,
+    scope: ScopeKind,
+    /// The tenant's or peer's name, or the anonymous client's network.
+    scope_value: String,
+    weight: u32,
+    quotas: Vec<String>,
+    pool: Option<&'a str>,
+    upstream: &'a str,
+    health: bool,
+    mode: Mode,
+    readings: Vec<Reading<'a>>,
+    why: Why,
+}
+
+#[derive(Serialize)]
+struct Why {
+    route: String,
+    class: String,
+    scope: String,
+}
+
+pub fn run(args: &Args) -> miette::Result<()> {
+    let policy = PolicyFile::read(&args.file)?.policy()?;
+    let headers: HeaderMap = args.headers.iter().cloned().collect();
+    let target = args.url.query().map_or_else(
+        || args.url.path().to_owned(),
+        |query| format!("{}?{query}", args.url.path()),
+    );
+    let facts = Facts {
+        method: &args.method,
+        host: headers
+            .get(HOST)
+            .and_then(|host| host.to_str().ok())
+            .or(args.url.host())
+            .unwrap_or_default(),
+        target: target.as_bytes(),
+        headers: &headers,
+        has_body: headers.contains_key(TRANSFER_ENCODING)
+            || headers
+                .get(CONTENT_LENGTH)
+                .is_some_and(|length| length != "0"),
+        peer: args.from,
+        client: args.from,
+    };
+    let explanation = explain(&policy, &facts);
+    if args.json {
+        output::json(&explanation)
+    } else {
+        output::line(render(&policy, &explanation))
+    }
+}
+
+fn explain<'a>(policy: &'a Policy, facts: &Facts<'a>) -> Explanation<'a> {
+    let request = policy.classify(facts);
+    let (route, readings) = (request.route, policy.readings(facts));
+    let why = Why {
+        route: match route.name.as_str() {
+            DEFAULT => "no route matches".to_owned(),
+            _ => format!(
+                "route {} is the first to match: {}",
+                route.index + 1,
+                route.matches
+            ),
+        },
+        class: why_class(&request, &readings).to_owned(),
+        scope: why_scope(policy, &request, facts.peer),
+    };
+    Explanation {
+        route: &route.name,
+        class: request.class,
+        scope: request.scope.kind(),
+        scope_value: match request.scope {
+            Scope::Named(_, name) => String::from_utf8_lossy(name).into_owned(),
+            Scope::Anonymous(network) => network.to_string(),
+        },
+        weight: policy.weight(&request.scope),
+        quotas: policy
+            .quotas()
+            .iter()
+            .filter(|quota| quota.counts(&request))
+            .map(ToString::to_string)
+            .collect(),
+        pool: policy
+            .pool_of(route)
+            .filter(|_| !request.health)
+            .map(|pool| pool.name.as_str()),
+        upstream: &policy.upstreams()[route.upstream],
+        health: request.health,
+        mode: policy.mode(),
+        readings,
+        why,
+    }
+}
+
+fn why_class(request: &Classified, readings: &[Reading]) -> &'static str {
+    if readings
+        .iter()
+        .all(|reading| reading.class != request.class)
+    {
+        "the request has too many readings, so it gets the lowest class in use"
+    } else if readings.len() > 1 {
+        "the lowest among the readings below"
+    } else if request.route.name == DEFAULT {
+        "the default class"
+    } else {
+        "the route's class"
+    }
+}
+
+fn why_scope(policy: &Policy, request: &Classified, peer: IpAddr) -> String {
+    match policy
+        .scopes()
+        .find(|(kind, _)| *kind == request.scope.kind())
+    {
+        Some((_, source)) => format!(
+            "named by {}, and {peer} is in {}",
+            source.header, source.from
+        ),
+        None if request.ignored_scope_header => {
+            format!("its scope header is ignored, because {peer} is not in `from`")
+        }
+        None => "it names no scope, so it shares by network".to_owned(),
+    }
+}
+
+fn render(policy: &Policy, it: &Explanation) -> String {
+    let pool = policy
+        .pools()
+        .iter()
+        .find(|pool| Some(pool.name.as_str()) == it.pool);
+    let mut rows = vec![
+        ("route", format!("{} ({})", it.route, it.why.route)),
+        ("class", format!("{} ({})", it.class, it.why.class)),
+        (
+            "scope",
+            format!(
+                "{} {}, weight {} ({})",
+                it.scope, it.scope_value, it.weight, it.why.scope
+            ),
+        ),
+        (
+            "quota",
+            if it.quotas.is_empty() {
+                "none".to_owned()
+            } else {
+                it.quotas.join("; ")
+            },
+        ),
+        (
+            "pool",
+            pool.map_or("none".to_owned(), |pool| {
+                format!("{}, concurrency {}", pool.name, pool.concurrency)
+            }),
+        ),
+        ("upstream", it.upstream.to_owned()),
+    ];
+    if it.health {
+        rows.push((
+            "health",
+            "a health check: it has a pool of its own, and no quota".to_owned(),
+        ));
+    }
+    if it.mode == Mode::Observe {
+        rows.push((
+            "mode",
+            "observe: decisions are counted, not enforced".to_owned(),
+        ));
+    }
+    for (
+        index,
+        Reading {
+            method,
+            path,
+            steps,
+            route,
+            class,
+        },
+    ) in it
+        .readings
+        .iter()
+        .enumerate()
+        .filter(|_| it.readings.len() > 1)
+    {
+        let how = match (index, steps.is_empty()) {
+            (0, _) => "as sent".to_owned(),
+            (_, true) => "method overridden".to_owned(),
+            (_, false) => steps.join(", "),
+        };
+        rows.push((
+            "reading",
+            format!("{method} {} ({how}): {route}, {class}", path.escape_debug()),
+        ));
+    }
+    let lines: Vec<_> = rows
+        .iter()
+        .map(|(label, text)| format!("{label:<9} {text}"))
+        .collect();
+    lines.join("\n")
+}

@@ -1,0 +1,77 @@
+//! The one way in for a policy: verify, parse, vet, compare with the floor, record.
+
+use tidegate_policy::document::{Policy, text};
+use tidegate_policy::signing::{Envelope, Floor, Identity, PublicKey};
+
+use super::record::{Record, StateFolder};
+use super::rejection::Rejection;
+
+/// Says why a valid policy does not go with this gate's configuration.
+pub type Vet = Box<dyn Fn(&Policy) -> Result<(), String> + Send>;
+
+/// A valid policy that a trusted key has signed.
+pub struct Signed {
+    pub policy: Policy,
+    pub signer: PublicKey,
+    pub record: Record,
+}
+
+impl Signed {
+    pub fn open(bytes: &[u8], keys: &[PublicKey]) -> Result<Self, Rejection> {
+        let envelope = Envelope::open(&text::decode(bytes)?);
+        let verified = envelope.verify(keys)?;
+        let policy = verified.parse()?;
+        let record = Record {
+            identity: Identity::new(&policy, envelope.digest()),
+            policy: envelope.to_string(),
+        };
+        Ok(Self {
+            policy,
+            signer: verified.signer,
+            record,
+        })
+    }
+}
+
+pub struct Intake {
+    pub folder: StateFolder,
+    pub min_version: u64,
+    pub vet: Vet,
+}
+
+impl Intake {
+    /// On success the policy is durably recorded, and may be applied.
+    ///
+    /// `in_force` is a floor too, which holds if the record is removed under a running gate.
+    pub fn accept(
+        &self,
+        bytes: &[u8],
+        keys: &[PublicKey],
+        in_force: Option<&Identity>,
+    ) -> Result<Signed, Rejection> {
+        let signed = Signed::open(bytes, keys)?;
+        (self.vet)(&signed.policy).map_err(Rejection::Unfit)?;
+        let needs_writing = || -> Result<bool, Rejection> {
+            let recorded = self.folder.read()?;
+            let accepted = recorded
+                .iter()
+                .map(|record| &record.identity)
+                .chain(in_force);
+            let highest = accepted.max_by_key(|identity| identity.version);
+            Floor {
+                accepted: highest,
+                min_version: self.min_version,
+            }
+            .admit(&signed.record.identity)?;
+            Ok(recorded.as_ref() != Some(&signed.record))
+        };
+        // First without the lock, so that a restart on a full or read-only disk writes nothing.
+        if needs_writing()? {
+            let writer = self.folder.writer()?;
+            if needs_writing()? {
+                writer.write(&signed.record)?;
+            }
+        }
+        Ok(signed)
+    }
+}

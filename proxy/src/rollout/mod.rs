@@ -1,0 +1,249 @@
+//! Gets a signed policy from its file into force, and keeps every other one out.
+//!
+//! All of it runs on a thread of its own, so no request waits for a disk or a signature.
+
+mod audit;
+pub mod files;
+mod intake;
+mod record;
+mod rejection;
+mod reloader;
+mod status;
+
+use std::path::PathBuf;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::thread;
+use std::time::Duration;
+
+use miette::{IntoDiagnostic, bail, miette};
+use signal_hook::consts::SIGHUP;
+use signal_hook::iterator::Signals;
+use tidegate_policy::document::{Mode, Policy};
+
+pub use self::intake::Signed;
+pub use self::rejection::Rejection;
+pub use self::status::{Status, StatusHandle};
+
+use self::audit::{AuditLog, Event};
+use self::intake::Intake;
+use self::record::StateFolder;
+use self::reloader::{Reloader, Watched};
+use self::status::Source;
+
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[group(id = "rollout")]
+#[command(next_help_heading = "Policy")]
+pub struct Options {
+    /// The signed policy, reloaded when it changes [default: the built-in policy]
+    #[arg(long, env = "TIDEGATE_POLICY", value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    /// A file of public keys, or a folder of *.pub.pem files, that may sign the policy; repeatable
+    #[arg(
+        long,
+        env = "TIDEGATE_TRUST",
+        value_name = "PATH",
+        value_delimiter = ','
+    )]
+    pub trust: Vec<PathBuf>,
+    /// Where the highest policy accepted is recorded [default: the user's state folder]
+    #[arg(long, env = "TIDEGATE_STATE_DIR", value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+    /// Refuse policies below this version, also with an empty state folder
+    #[arg(long, env = "TIDEGATE_MIN_VERSION", value_name = "N")]
+    pub min_version: Option<u64>,
+    /// Where audit events are appended [default: audit.jsonl in the state folder]
+    #[arg(long, env = "TIDEGATE_AUDIT_LOG", value_name = "FILE")]
+    pub audit_log: Option<PathBuf>,
+    /// Run the built-in policy in observe mode: decide and count, but do not refuse
+    #[arg(long, env = "TIDEGATE_OBSERVE", value_parser = clap::builder::BoolishValueParser::new())]
+    pub observe: bool,
+}
+
+pub struct Rollout {
+    /// `None` under the built-in policy.
+    reloader: Option<Reloader>,
+    status: StatusHandle,
+    log: AuditLog,
+    sender: SyncSender<Message>,
+    messages: Receiver<Message>,
+}
+
+enum Message {
+    Hangup,
+    Audit(Event),
+}
+
+/// Adds events to the audit log without waiting for the disk.
+#[derive(Clone)]
+pub struct Audit(SyncSender<Message>);
+
+impl Audit {
+    /// Notes that an upstream's brownout level has changed. Level 0 is none.
+    pub fn brownout(&self, upstream: &str, from: u8, level: u8) {
+        let upstream = upstream.to_owned();
+        let event = match level {
+            0 => Event::BrownoutLeft { upstream },
+            _ if from == 0 => Event::BrownoutEntered { upstream, level },
+            _ => Event::BrownoutChanged { upstream, level },
+        };
+        if self.0.try_send(Message::Audit(event)).is_err() {
+            metrics::counter!(status::AUDIT_FAILURES).increment(1);
+        }
+    }
+}
+
+impl Rollout {
+    /// Finds the policy to start with. The metrics recorder must already be installed.
+    ///
+    /// `vet` says why a policy does not go with the configuration, if it does not.
+    pub fn start(
+        options: &Options,
+        listen: &str,
+        vet: impl Fn(&Policy) -> Result<(), String> + Send + 'static,
+    ) -> miette::Result<(Self, Policy)> {
+        let (sender, messages) = sync_channel(64);
+        forward_hangups(sender.clone())?;
+        status::describe_metrics();
+
+        let folder = options
+            .state_dir
+            .clone()
+            .map(StateFolder::new)
+            .or_else(|| StateFolder::usual(listen));
+        let recorded = folder
+            .as_ref()
+            .map_or(Ok(None), StateFolder::read)
+            .into_diagnostic()?;
+        if let (Some(folder), Some(record), None, []) =
+            (&folder, &recorded, &options.policy, &options.trust[..])
+        {
+            bail!(
+                help = "give --policy and --trust, or another --state-dir for another service",
+                "{} records version {} of a signed policy for `{}`, so the built-in policy cannot be used",
+                folder.path().display(),
+                record.identity.version,
+                record.identity.service,
+            );
+        }
+        let is_signed = options.policy.is_some() || recorded.is_some();
+        options.check(is_signed)?;
+
+        let built_in = Policy::built_in(if options.observe {
+            Mode::Observe
+        } else {
+            Mode::Enforce
+        });
+        let status = StatusHandle::new(Status::new(&built_in, Source::BuiltIn));
+        let mut log = options
+            .audit_log
+            .clone()
+            .map_or(AuditLog::Off, AuditLog::Named);
+        if let Some(path) = &options.audit_log {
+            log.open().map_err(|error| {
+                miette!("cannot open the audit log {}: {error}", path.display())
+            })?;
+        }
+        let (reloader, policy) = if is_signed {
+            let folder =
+                folder.ok_or_else(|| miette!("this user has no home folder; give --state-dir"))?;
+            folder.create().into_diagnostic()?;
+            if options.audit_log.is_none() {
+                log = AuditLog::InStateFolder(folder.path().join("audit.jsonl"));
+            }
+            let watched = Watched {
+                policy: options.policy.clone(),
+                trust: options.trust.clone(),
+            };
+            let intake = Intake {
+                folder,
+                min_version: options.min_version.unwrap_or(0),
+                vet: Box::new(vet),
+            };
+            let (reloader, policy) =
+                Reloader::start(watched, intake, recorded, status.clone(), &log)?;
+            (Some(reloader), policy)
+        } else {
+            vet(&built_in).map_err(|why| miette!("cannot use the built-in policy: {why}"))?;
+            reloader::note_mode(&built_in, &log);
+            status.update(|_| {});
+            (None, built_in)
+        };
+        Ok((
+            Self {
+                reloader,
+                status,
+                log,
+                sender,
+                messages,
+            },
+            policy,
+        ))
+    }
+
+    pub fn status(&self) -> StatusHandle {
+        self.status.clone()
+    }
+
+    pub fn audit(&self) -> Audit {
+        Audit(self.sender.clone())
+    }
+
+    /// From now on, hands each new policy to `apply`, once it is verified and recorded.
+    pub fn watch(mut self, apply: impl Fn(Policy) + Send + 'static) -> miette::Result<()> {
+        spawn("rollout", move || {
+            loop {
+                let asked = match self.messages.recv_timeout(LOOK_EVERY) {
+                    Ok(Message::Hangup) => true,
+                    Ok(Message::Audit(event)) => {
+                        self.log.write(&event);
+                        false
+                    }
+                    Err(RecvTimeoutError::Timeout) => false,
+                    Err(RecvTimeoutError::Disconnected) => return,
+                };
+                if let Some(reloader) = &mut self.reloader {
+                    reloader.look(asked, &self.log, &apply);
+                }
+            }
+        })
+    }
+}
+
+impl Options {
+    /// Refuses options that would be silently without effect.
+    fn check(&self, is_signed: bool) -> miette::Result<()> {
+        if is_signed && self.observe {
+            bail!(
+                help = "set `mode: observe` in the policy, and sign it",
+                "--observe is for the built-in policy: a flag cannot weaken a signed one"
+            );
+        } else if is_signed && self.trust.is_empty() {
+            bail!(
+                help = "`tidegate init` makes a key and a signed policy",
+                "--policy needs --trust, the public key that signed it: there is no unsigned mode"
+            );
+        } else if !is_signed && (!self.trust.is_empty() || self.min_version.is_some()) {
+            bail!("--trust and --min-version need --policy");
+        }
+        Ok(())
+    }
+}
+
+fn forward_hangups(sender: SyncSender<Message>) -> miette::Result<()> {
+    let mut signals =
+        Signals::new([SIGHUP]).map_err(|error| miette!("cannot handle SIGHUP: {error}"))?;
+    spawn("sighup", move || {
+        let _ = signals
+            .forever()
+            .try_for_each(|_| sender.send(Message::Hangup));
+    })
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> miette::Result<()> {
+    let spawned = thread::Builder::new().name(name.to_owned()).spawn(work);
+    spawned
+        .map(drop)
+        .map_err(|error| miette!("cannot start the {name} thread: {error}"))
+}

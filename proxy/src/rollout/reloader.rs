@@ -1,0 +1,303 @@
+//! Keeps the policy in force in step with the policy file and the trusted keys.
+//!
+//! It reads the files and compares their content, a few times a second. That sees a write in
+//! place, a rename and a swapped symlink alike, on any file system, and cannot miss an event.
+
+use std::path::{Path, PathBuf};
+
+use metrics::counter;
+use miette::miette;
+use tidegate_policy::document::diff::{Topic, diff};
+use tidegate_policy::document::{Mode, Policy, text};
+use tidegate_policy::signing::{Envelope, Identity, PublicKey};
+
+use super::audit::{AuditLog, Event, Override};
+use super::files;
+use super::intake::{Intake, Signed};
+use super::record::Record;
+use super::rejection::Rejection;
+use super::status::{self, Refused, Source, Status, StatusHandle};
+
+pub struct Reloader {
+    watched: Watched,
+    intake: Intake,
+    status: StatusHandle,
+    in_force: Option<(Identity, Policy)>,
+    seen: Inputs,
+    /// `seen` needs no further look.
+    settled: bool,
+}
+
+pub struct Watched {
+    /// Without one the gate runs on its record.
+    pub policy: Option<PathBuf>,
+    pub trust: Vec<PathBuf>,
+}
+
+#[derive(PartialEq)]
+struct Inputs {
+    policy: Result<Vec<u8>, String>,
+    keys: Result<Vec<PublicKey>, String>,
+}
+
+impl Watched {
+    fn read(&self) -> Inputs {
+        let policy = self
+            .policy
+            .as_deref()
+            .ok_or_else(|| miette!("--policy is not given"));
+        let policy = policy.and_then(|path| rereadable(path).and_then(|()| files::read(path)));
+        let keys = self
+            .trust
+            .iter()
+            .try_for_each(|path| rereadable(path))
+            .and_then(|()| files::trusted_keys(&self.trust));
+        Inputs {
+            policy: policy.map_err(|error| error.to_string()),
+            keys: keys.map_err(|error| error.to_string()),
+        }
+    }
+}
+
+/// A pipe could be read once, and would then block every reload.
+fn rereadable(path: &Path) -> miette::Result<()> {
+    match path.metadata() {
+        Ok(found) if !found.is_file() && !found.is_dir() => {
+            Err(miette!("{} is not a regular file", path.display()))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Reloader {
+    /// Puts the file in force, or else the recorded policy.
+    pub fn start(
+        watched: Watched,
+        intake: Intake,
+        recorded: Option<Record>,
+        status: StatusHandle,
+        audit: &AuditLog,
+    ) -> miette::Result<(Self, Policy)> {
+        let seen = watched.read();
+        let keys = seen.keys.clone().map_err(|error| miette!("{error}"))?;
+        let mut this = Self {
+            watched,
+            intake,
+            status,
+            in_force: None,
+            seen,
+            settled: false,
+        };
+        this.status
+            .update(|status| status.trusted_keys = ids(&keys));
+        let (signed, source) = match this.judge() {
+            Ok(signed) => (signed, Source::File),
+            Err(rejection) => {
+                this.refuse(&rejection, audit);
+                (this.fall_back(&rejection, &keys)?, Source::Record)
+            }
+        };
+        // What changed while the gate was down is audited too.
+        let before = recorded.and_then(|record| Signed::open(record.policy.as_bytes(), &keys).ok());
+        let policy = signed.policy.clone();
+        this.announce(
+            &signed,
+            before.as_ref().map(|before| &before.policy),
+            source,
+            audit,
+        );
+        this.in_force = Some((signed.record.identity, signed.policy));
+        this.settled = source == Source::File;
+        Ok((this, policy))
+    }
+
+    fn fall_back(&self, rejection: &Rejection, keys: &[PublicKey]) -> miette::Result<Signed> {
+        let file = self
+            .watched
+            .policy
+            .as_deref()
+            .map_or("a policy".into(), Path::to_string_lossy);
+        // Read now: another process may have raised it since the start.
+        let Some(record) = self
+            .intake
+            .folder
+            .read()
+            .map_err(|error| miette!("{error}"))?
+        else {
+            return Err(miette!("cannot use {file}: {rejection}"));
+        };
+        let path = self.intake.folder.record_path();
+        let signed = self.intake.accept(record.policy.as_bytes(), keys, None).map_err(|second| {
+            miette!("cannot use {file}: {rejection}\nnor can the policy recorded in {} be used: {second}", path.display())
+        })?;
+        tracing::error!(version = record.identity.version, record = %path.display(), "falling back to the recorded policy");
+        Ok(signed)
+    }
+
+    /// Looks at the files once. `asked` is for SIGHUP, which always gets an answer in the log.
+    pub fn look(&mut self, asked: bool, audit: &AuditLog, apply: &impl Fn(Policy)) {
+        let inputs = self.watched.read();
+        let fresh = inputs != self.seen;
+        if self.settled && !fresh && !asked {
+            return;
+        }
+        self.seen = inputs;
+        self.note_keys(audit);
+        let verdict = self.judge();
+        // A file that has just changed may be half written, and a disk may get room again.
+        self.settled = match &verdict {
+            Ok(_) => true,
+            Err(rejection) => (asked || !fresh) && !matches!(rejection, Rejection::Record(_)),
+        };
+        match verdict {
+            Ok(signed) => self.adopt(signed, asked, audit, apply),
+            Err(rejection) if asked || !fresh => {
+                if !self.refuse(&rejection, audit) && asked {
+                    tracing::warn!(
+                        reason = rejection.reason(),
+                        "the policy file is still refused"
+                    );
+                }
+            }
+            Err(_) => {}
+        }
+    }
+
+    fn judge(&self) -> Result<Signed, Rejection> {
+        let keys = self
+            .seen
+            .keys
+            .as_ref()
+            .map_err(|error| Rejection::Keys(error.clone()))?;
+        let bytes = self
+            .seen
+            .policy
+            .as_ref()
+            .map_err(|error| Rejection::Unreadable(error.clone()))?;
+        self.intake.accept(
+            bytes,
+            keys,
+            self.in_force.as_ref().map(|(identity, _)| identity),
+        )
+    }
+
+    fn adopt(&mut self, signed: Signed, asked: bool, audit: &AuditLog, apply: &impl Fn(Policy)) {
+        let before = self.in_force.take();
+        let is_new = before
+            .as_ref()
+            .is_none_or(|(identity, _)| *identity != signed.record.identity);
+        if is_new {
+            apply(signed.policy.clone());
+            counter!(status::RELOADS).increment(1);
+        }
+        let status = self.status.get();
+        if is_new
+            || status.signer != Some(signed.signer.id())
+            || status.source != Source::File
+            || status.refused.is_some()
+        {
+            self.announce(
+                &signed,
+                before.as_ref().map(|(_, policy)| policy),
+                Source::File,
+                audit,
+            );
+        } else if asked {
+            tracing::info!(version = status.version, "the policy is unchanged");
+        }
+        self.in_force = Some((signed.record.identity, signed.policy));
+    }
+
+    fn announce(&self, signed: &Signed, before: Option<&Policy>, source: Source, audit: &AuditLog) {
+        let (identity, signer) = (&signed.record.identity, signed.signer.id());
+        tracing::info!(
+            service = identity.service,
+            version = identity.version,
+            signer,
+            "policy accepted"
+        );
+        audit.write(&Event::PolicyAccepted {
+            identity: identity.clone(),
+            signer: signer.clone(),
+            source,
+        });
+        for change in before
+            .map(|before| diff(before, &signed.policy))
+            .unwrap_or_default()
+        {
+            match change.topic {
+                Topic::Reserve => audit.write(&Event::ReserveChanged(change)),
+                Topic::Quota => audit.write(&Event::QuotaChanged(change)),
+                _ => {}
+            }
+        }
+        if source == Source::Record {
+            audit.write(&Event::OverrideUsed {
+                r#override: Override::RecordedPolicy,
+            });
+        }
+        note_mode(&signed.policy, audit);
+        self.status.update(|status| {
+            *status = Status {
+                digest: Some(identity.digest.clone()),
+                signer: Some(signer),
+                trusted_keys: std::mem::take(&mut status.trusted_keys),
+                refused: status.refused.take().filter(|_| source == Source::Record),
+                ..Status::new(&signed.policy, source)
+            };
+        });
+    }
+
+    /// Returns false, and says nothing, if this very refusal already stands.
+    fn refuse(&self, rejection: &Rejection, audit: &AuditLog) -> bool {
+        let text = self
+            .seen
+            .policy
+            .as_ref()
+            .ok()
+            .and_then(|bytes| text::decode(bytes).ok());
+        let envelope = text.map(|text| Envelope::open(&text));
+        let refused = Refused {
+            reason: rejection.reason(),
+            message: rejection.to_string(),
+            digest: envelope.as_ref().map(Envelope::digest),
+            signer: envelope.and_then(|envelope| Some(envelope.signers().ok()?.first()?.id())),
+        };
+        if self.status.get().refused.as_ref() == Some(&refused) {
+            return false;
+        }
+        tracing::error!(
+            reason = refused.reason,
+            "policy refused: {}",
+            refused.message.replace('\n', "; ")
+        );
+        counter!(status::REFUSALS, "reason" => refused.reason).increment(1);
+        audit.write(&Event::PolicyRefused(refused.clone()));
+        self.status.update(|status| status.refused = Some(refused));
+        true
+    }
+
+    fn note_keys(&self, audit: &AuditLog) {
+        let Ok(keys) = self.seen.keys.as_deref().map(ids) else {
+            return;
+        };
+        if keys != self.status.get().trusted_keys {
+            tracing::info!(?keys, "the trusted keys changed");
+            audit.write(&Event::KeysChanged { keys: keys.clone() });
+            self.status.update(|status| status.trusted_keys = keys);
+        }
+    }
+}
+
+pub fn note_mode(policy: &Policy, audit: &AuditLog) {
+    if policy.mode() == Mode::Observe {
+        tracing::warn!("observe mode: decisions are counted, not enforced");
+        audit.write(&Event::OverrideUsed {
+            r#override: Override::ObserveMode,
+        });
+    }
+}
+
+fn ids(keys: &[PublicKey]) -> Vec<String> {
+    keys.iter().map(|key| key.id()).collect()
+}

@@ -1,0 +1,106 @@
+//! What `/status` and the metrics say about the policy.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use metrics::{counter, describe_counter, describe_gauge, gauge};
+use serde::Serialize;
+use tidegate_policy::document::{Mode, Policy};
+
+use super::rejection::Rejection;
+
+pub(super) const RELOADS: &str = "tidegate_policy_reloads_total";
+pub(super) const REFUSALS: &str = "tidegate_policy_refusals_total";
+pub(super) const AUDIT_FAILURES: &str = "tidegate_audit_failures_total";
+const VERSION: &str = "tidegate_policy_version";
+const STALE: &str = "tidegate_policy_stale";
+const OBSERVING: &str = "tidegate_policy_observing";
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Status {
+    pub service: String,
+    pub version: u64,
+    pub mode: Mode,
+    pub source: Source,
+    pub digest: Option<String>,
+    pub signer: Option<String>,
+    pub trusted_keys: Vec<String>,
+    /// Why the file, as it is now, is not in force.
+    pub refused: Option<Refused>,
+}
+
+/// Where the policy in force came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    BuiltIn,
+    File,
+    Record,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Refused {
+    pub reason: &'static str,
+    pub message: String,
+    pub digest: Option<String>,
+    /// A key, trusted or not, whose signature fits the text.
+    pub signer: Option<String>,
+}
+
+impl Status {
+    pub(super) fn new(policy: &Policy, source: Source) -> Self {
+        Self {
+            service: policy.service().to_owned(),
+            version: policy.version(),
+            mode: policy.mode(),
+            source,
+            digest: None,
+            signer: None,
+            trusted_keys: Vec::new(),
+            refused: None,
+        }
+    }
+}
+
+/// A view of the status that any thread may read without waiting for a reload.
+#[derive(Clone)]
+pub struct StatusHandle(Arc<ArcSwap<Status>>);
+
+impl StatusHandle {
+    pub(super) fn new(status: Status) -> Self {
+        Self(Arc::new(ArcSwap::from_pointee(status)))
+    }
+
+    pub fn get(&self) -> Status {
+        Status::clone(&self.0.load())
+    }
+
+    pub(super) fn update(&self, change: impl FnOnce(&mut Status)) {
+        let mut status = self.get();
+        change(&mut status);
+        gauge!(VERSION).set(status.version as f64);
+        gauge!(OBSERVING).set(u8::from(status.mode == Mode::Observe));
+        gauge!(STALE).set(u8::from(
+            status.refused.is_some() || status.source == Source::Record,
+        ));
+        self.0.store(Arc::new(status));
+    }
+}
+
+/// Also starts each counter at zero, so that an alert sees its first increase.
+pub(super) fn describe_metrics() {
+    describe_gauge!(
+        VERSION,
+        "The version of the policy in force; 0 is the built-in one."
+    );
+    describe_gauge!(OBSERVING, "1 while the policy's mode is observe.");
+    describe_gauge!(STALE, "1 while the policy file is not what is in force.");
+    describe_counter!(RELOADS, "New policies put in force since the start.");
+    describe_counter!(REFUSALS, "Policy files refused, by reason.");
+    describe_counter!(AUDIT_FAILURES, "Events that did not reach the audit log.");
+    counter!(RELOADS).increment(0);
+    counter!(AUDIT_FAILURES).increment(0);
+    for reason in Rejection::REASONS {
+        counter!(REFUSALS, "reason" => reason).increment(0);
+    }
+}
