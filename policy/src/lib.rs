@@ -19,3 +19,4 @@ pub mod signing;
 mod spread;
 pub mod state;
 pub mod time;
+pub mod upstream;
