@@ -1,9 +1,24 @@
 //! The `tidegate` command.
 
+mod admin;
+mod client;
+mod clock;
 mod commands;
+mod config;
+mod listen;
+mod request;
 mod rollout;
+mod service;
+mod shutdown;
+mod transport;
+mod upstream;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use miette::MietteHandlerOpts;
+
+/// The HTTP parser makes a dozen small allocations for each message.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// An admission-control proxy that keeps the right work alive under overload
 #[derive(Parser)]
@@ -15,6 +30,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Stand in front of a service and protect it
+    Run(Box<config::Config>),
     /// Make a key and a signed starter policy
     Init(commands::init::Args),
     /// Make signing keys
@@ -26,7 +43,13 @@ enum Command {
 }
 
 fn main() -> miette::Result<()> {
-    match Cli::parse().command {
+    // A wrapped path or command cannot be copied.
+    miette::set_hook(Box::new(|_| {
+        Box::new(MietteHandlerOpts::new().wrap_lines(false).build())
+    }))?;
+    let arguments = config::file::expand(Cli::command(), std::env::args_os().collect())?;
+    match Cli::parse_from(arguments).command {
+        Command::Run(config) => commands::run::run(*config),
         Command::Init(args) => commands::init::run(args),
         Command::Key(args) => commands::key::run(args),
         Command::Policy(args) => commands::policy::run(args),

@@ -5,3 +5,4 @@ pub mod init;
 pub mod key;
 mod output;
 pub mod policy;
+pub mod run;

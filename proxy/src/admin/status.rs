@@ -1,0 +1,81 @@
+//! The `/status` document.
+
+use serde::Serialize;
+use tidegate_policy::engine::GateSnapshot;
+use tidegate_policy::state::State;
+
+use super::Admin;
+use crate::rollout;
+use crate::upstream::UpstreamStatus;
+
+/// The first figures cover all upstreams: the worst state and brownout, and the sums of the rest.
+#[derive(Serialize)]
+struct Status<'a> {
+    policy: rollout::Status,
+    state: State,
+    brownout: u8,
+    limit: u64,
+    in_flight: u64,
+    queued: u64,
+    sessions: u64,
+    connections: usize,
+    stopping: bool,
+    hints: Vec<&'static str>,
+    upstreams: Vec<Upstream<'a>>,
+    pools: &'a [GateSnapshot],
+}
+
+#[derive(Serialize)]
+struct Upstream<'a> {
+    #[serde(flatten)]
+    gate: &'a GateSnapshot,
+    #[serde(flatten)]
+    backends: Option<UpstreamStatus>,
+}
+
+pub fn render(admin: &Admin) -> String {
+    let service = &admin.service;
+    let snapshot = service.engine.snapshot();
+    let gates = || snapshot.upstreams.iter();
+    let sum = |figure: fn(&GateSnapshot) -> u64| gates().map(figure).sum();
+    let backends = |name: &str| {
+        service
+            .upstreams
+            .iter()
+            .find(|upstream| upstream.name == name)
+    };
+    let status = Status {
+        policy: admin.policy.get(),
+        state: gates()
+            .map(|gate| gate.state)
+            .max_by_key(severity)
+            .unwrap_or_default(),
+        brownout: gates().map(|gate| gate.brownout).max().unwrap_or(0),
+        limit: sum(|gate| gate.limit.into()),
+        in_flight: sum(|gate| gate.in_flight.into()),
+        queued: sum(|gate| gate.queued as u64),
+        sessions: sum(|gate| gate.sessions.into()),
+        connections: admin.clients.count(),
+        stopping: service.is_stopping(),
+        hints: service.hints.review(),
+        upstreams: gates()
+            .map(|gate| Upstream {
+                gate,
+                backends: backends(&gate.name).map(|found| found.status()),
+            })
+            .collect(),
+        pools: &snapshot.pools,
+    };
+    // Nothing in it can fail to serialise.
+    serde_json::to_string_pretty(&status).unwrap_or_default() + "\n"
+}
+
+fn severity(state: &State) -> u8 {
+    match state {
+        State::Normal => 0,
+        State::Elevated => 1,
+        State::Recovering => 2,
+        State::Saturated => 3,
+        State::Critical => 4,
+    }
+}

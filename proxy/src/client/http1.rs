@@ -1,0 +1,385 @@
+//! An HTTP/1 connection from a client: one request after another.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+use http::{Method, StatusCode, Version, header};
+use pingora_core::protocols::http::v1::server::HttpSession;
+use tokio::time::Instant;
+
+use super::problem::Problem;
+use super::{Client, Head, Request};
+use crate::clock::Alarm;
+use crate::transport::fields::{self, Emit};
+use crate::transport::http1::{self, Writer};
+use crate::transport::wire::{MAX_HEAD_BYTES, Wire};
+use crate::transport::{Body, Broken, Frame, Side};
+
+/// Closing with unread input sends a reset, which can overtake the response. So input is read and
+/// dropped for this long first.
+const LINGER: Duration = Duration::from_secs(2);
+
+pub struct Http1Client {
+    writer: Writer,
+    reader: Reader,
+    is_http10: bool,
+    is_head: bool,
+    keep_alive: bool,
+    /// False while it is unknown where the client's input ends.
+    in_step: bool,
+    aborted: bool,
+}
+
+enum Reader {
+    /// The request has been read to its end.
+    Done,
+    Body(Box<HttpSession>),
+    Tunnel,
+}
+
+impl Http1Client {
+    pub fn new(wire: Wire) -> Self {
+        Self {
+            writer: Writer::new(wire),
+            reader: Reader::Done,
+            is_http10: false,
+            is_head: false,
+            keep_alive: true,
+            in_step: true,
+            aborted: false,
+        }
+    }
+
+    fn wire(&self) -> &Wire {
+        self.writer.wire()
+    }
+
+    /// Ready with true at the first byte of another request, or false if there will be none.
+    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+        while self.keep_alive && matches!(self.reader, Reader::Done) {
+            let has_begun = self.wire().with_unread(|unread| {
+                // Some clients end a body with a line break that they did not count.
+                unread.advance(
+                    unread
+                        .iter()
+                        .take_while(|byte| b"\r\n".contains(byte))
+                        .count(),
+                );
+                !unread.is_empty()
+            });
+            if has_begun {
+                return Poll::Ready(true);
+            }
+            if !matches!(ready!(self.wire().poll_fill(cx)), Ok(1..)) {
+                self.aborted = true;
+                break;
+            }
+        }
+        Poll::Ready(false)
+    }
+
+    /// Reads the head that has begun. One that is unusable or late is answered here.
+    pub async fn next_request(&mut self, alarm: &mut Alarm, allowed: Duration) -> Option<Request> {
+        let read = alarm
+            .before(Instant::now() + allowed, self.read_request())
+            .await;
+        match read.unwrap_or(Err(Problem::ClientTooSlow)) {
+            Ok(request) => Some(request),
+            Err(problem) => {
+                crate::admin::meters::unrouted(problem);
+                self.reject(problem, alarm).await;
+                None
+            }
+        }
+    }
+
+    /// Answers without having read a request, which spends the connection.
+    pub async fn reject(&mut self, problem: Problem, alarm: &mut Alarm) {
+        self.keep_alive = false;
+        self.in_step = false;
+        problem.send(self, None);
+        super::deliver(self, alarm).await;
+    }
+
+    async fn read_request(&mut self) -> Result<Request, Problem> {
+        self.is_head = false;
+        let mut start = self.read_request_line().await?;
+        let verbatim_target = mask_target(&mut start)?;
+
+        let mut session = HttpSession::new(self.wire().tap());
+        session.set_read_timeout(None);
+        session.set_pipelining_enabled(true);
+        self.wire()
+            .allow_head(Some(MAX_HEAD_BYTES.saturating_sub(start.len())));
+        session.set_pipelined_prefix(start);
+        match session.read_request().await {
+            Ok(Some(size)) if size <= MAX_HEAD_BYTES => self.wire().allow_head(None),
+            Ok(_) => return Err(Problem::HeadTooLarge),
+            Err(error) => return Err(self.explain(&error)),
+        }
+
+        let body = body_of(&session)?;
+        let keep_alive = session.will_keepalive();
+        // This fixes the framing. From here on the session has no use for the head.
+        let is_done = session.is_body_done();
+        let blank = http::Request::new(()).into_parts().0.into();
+        let head = std::mem::replace(session.req_header_mut(), blank);
+        self.is_http10 = head.version == Version::HTTP_10;
+        self.is_head = head.method == Method::HEAD;
+        if !self.is_http10 && !head.headers.contains_key(header::HOST) {
+            return Err(Problem::Malformed("HTTP/1.1 needs a Host header"));
+        }
+        let request = Request {
+            head,
+            body,
+            verbatim_target,
+        }
+        .checked()?;
+        if is_done {
+            self.retire(session);
+        } else {
+            self.reader = Reader::Body(Box::new(session));
+        }
+        self.keep_alive = keep_alive;
+        Ok(request)
+    }
+
+    /// Everything received so far, once that includes the first line.
+    async fn read_request_line(&mut self) -> Result<BytesMut, Problem> {
+        let mut searched = 0;
+        loop {
+            let found = self.wire().with_unread(|unread| {
+                if !unread.first().is_some_and(u8::is_ascii_alphabetic) {
+                    return Err(Problem::Malformed("this is not plain HTTP"));
+                }
+                if unread[searched..].contains(&b'\n') {
+                    return Ok(Some(std::mem::take(unread)));
+                }
+                searched = unread.len();
+                if searched >= MAX_HEAD_BYTES {
+                    return Err(Problem::HeadTooLarge);
+                }
+                Ok(None)
+            })?;
+            if let Some(start) = found {
+                return Ok(start);
+            }
+            if !matches!(poll_fn(|cx| self.wire().poll_fill(cx)).await, Ok(1..)) {
+                return Err(Problem::Malformed("the request line is incomplete"));
+            }
+        }
+    }
+
+    /// Pingora's own message quotes the request, so it is neither shown nor logged.
+    fn explain(&self, error: &pingora_core::Error) -> Problem {
+        let cause = error.root_cause().downcast_ref::<httparse::Error>();
+        if self.wire().head_allowance() == Some(0)
+            || cause == Some(&httparse::Error::TooManyHeaders)
+        {
+            return Problem::HeadTooLarge;
+        }
+        Problem::Malformed(match cause {
+            Some(httparse::Error::Version) => "only HTTP/1.0, HTTP/1.1 and HTTP/2 are spoken",
+            Some(httparse::Error::HeaderName) => "a header's name is invalid",
+            Some(httparse::Error::HeaderValue) => "a header's value is invalid",
+            Some(_) => "the head is not valid HTTP",
+            None => "the head is incomplete, or its Host, target or body length is ambiguous",
+        })
+    }
+
+    /// Takes back what the session read beyond its request.
+    fn retire(&mut self, mut session: HttpSession) {
+        session.set_server_keepalive(Some(0));
+        let mut cx = Context::from_waker(std::task::Waker::noop());
+        // With the body read, this has nothing to wait for.
+        if let Poll::Ready(Ok(Some(rest))) = http1::poll_session(&mut cx, session.reuse())
+            && let (_, Some(bytes)) = rest.into_parts()
+        {
+            self.wire().put_back(bytes);
+        }
+    }
+
+    /// Makes the next response the last, and has it say so.
+    pub fn close_after_response(&mut self) {
+        self.keep_alive = false;
+    }
+
+    pub async fn close(self, alarm: &mut Alarm) {
+        if self.aborted {
+            return;
+        }
+        let wire = self.wire();
+        let is_read = self.in_step
+            && matches!(self.reader, Reader::Done)
+            && wire.with_unread(|unread| unread.is_empty());
+        let linger = async {
+            if poll_fn(|cx| wire.poll_finish(cx)).await.is_ok() && !is_read {
+                while let Ok(1..) = poll_fn(|cx| wire.poll_fill(cx)).await {
+                    wire.with_unread(BytesMut::clear);
+                }
+            }
+        };
+        alarm.before(Instant::now() + LINGER, linger).await;
+    }
+}
+
+/// Checks the request line, and hides from the parser the bytes that it refuses in a target
+/// although browsers, curl and most servers pass them. Returns the target if it hid any.
+fn mask_target(start: &mut [u8]) -> Result<Option<Bytes>, Problem> {
+    let end = memchr::memchr(b'\n', start).unwrap_or(start.len());
+    let mut words = start[..end].split_mut(|&byte| byte == b' ');
+    // Pingora would escape a space or a control character, and so change the target.
+    let (Some(_), Some(target), Some(_), None) =
+        (words.next(), words.next(), words.next(), words.next())
+    else {
+        return Err(Problem::Malformed(
+            "the request line is not METHOD TARGET VERSION",
+        ));
+    };
+    let is_masked = |byte: &u8| matches!(byte, b'"' | b'<' | b'>' | b'`');
+    if target
+        .iter()
+        .any(|&byte| byte.is_ascii_control() || byte == b'#')
+    {
+        return Err(Problem::Malformed(
+            "the target holds a control character or a fragment",
+        ));
+    }
+    if !target.iter().any(is_masked) {
+        return Ok(None);
+    }
+    let verbatim = Bytes::copy_from_slice(target);
+    target
+        .iter_mut()
+        .filter(|byte| is_masked(byte))
+        .for_each(|byte| *byte = b'^');
+    Ok(Some(verbatim))
+}
+
+/// Refuses any framing that two parsers could read differently.
+fn body_of(session: &HttpSession) -> Result<Body, Problem> {
+    let headers = &session.req_header().headers;
+    let mut codings = headers.get_all(header::TRANSFER_ENCODING).iter();
+    let Some(coding) = codings.next() else {
+        let lengths = headers.get_all(header::CONTENT_LENGTH);
+        let mut lengths = lengths
+            .iter()
+            .flat_map(|line| line.as_bytes().split(|&b| b == b','));
+        if lengths.nth(1).is_some() {
+            return Err(Problem::Malformed("Content-Length is given more than once"));
+        }
+        return Ok(match fields::content_length(headers) {
+            None | Some(0) => Body::None,
+            Some(length) => Body::Sized(length),
+        });
+    };
+    if !coding.as_bytes().eq_ignore_ascii_case(b"chunked") || codings.next().is_some() {
+        return Err(Problem::Malformed(
+            "the only Transfer-Encoding supported is chunked",
+        ));
+    }
+    // Pingora drops Content-Length when both are there, so only the raw head shows it.
+    let raw = session.get_headers_raw_bytes();
+    let mut lines = raw.split(|&byte| byte == b'\n');
+    if lines.any(|line| fields::starts_with(line, "content-length:")) {
+        return Err(Problem::Malformed(
+            "both Transfer-Encoding and Content-Length are given",
+        ));
+    }
+    Ok(Body::Streamed)
+}
+
+impl Side for Http1Client {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Broken>> {
+        let session = match &mut self.reader {
+            Reader::Done => return Poll::Ready(Ok(Frame::End(None))),
+            Reader::Tunnel => return http1::poll_tunnel(self.writer.wire(), cx),
+            Reader::Body(session) => session,
+        };
+        let frame = http1::frame(ready!(http1::poll_session(cx, session.read_body_bytes())))?;
+        if session.is_body_done()
+            && let Reader::Body(session) = std::mem::replace(&mut self.reader, Reader::Done)
+        {
+            self.retire(*session);
+        }
+        Poll::Ready(Ok(frame))
+    }
+
+    fn send(&mut self, frame: Frame) {
+        self.writer.send(frame);
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        if self.aborted {
+            return Poll::Ready(Err(Broken));
+        }
+        self.writer.poll_flush(cx)
+    }
+
+    fn backlog(&self) -> usize {
+        self.writer.backlog()
+    }
+}
+
+impl Client for Http1Client {
+    fn send_head(&mut self, head: Head<'_>, fields: impl FnOnce(Emit<'_>)) {
+        let body = if self.is_head { Body::None } else { head.body };
+        let connection: Option<&[u8]> = if head.status == StatusCode::SWITCHING_PROTOCOLS {
+            self.reader = Reader::Tunnel;
+            self.keep_alive = false;
+            Some(b"Upgrade")
+        } else if head.status.is_informational() {
+            if self.is_http10 {
+                return;
+            }
+            None
+        } else {
+            let ends_by_closing = self.is_http10 && body == Body::Streamed;
+            self.keep_alive &= matches!(self.reader, Reader::Done) && !ends_by_closing;
+            match (self.keep_alive, self.is_http10) {
+                (false, _) => Some(b"close"),
+                (true, true) => Some(b"keep-alive"),
+                (true, false) => None,
+            }
+        };
+        // HTTP/2 can end a response with its head. Here that would read as "until I close".
+        let must_say_empty =
+            head.body == Body::None && !self.is_head && super::may_have_body(head.status);
+        let line = [
+            b"HTTP/1.1 ",
+            head.status.as_str().as_bytes(),
+            b" ",
+            head.reason.as_bytes(),
+        ];
+        self.writer.head(&line, body, !self.is_http10, |emit| {
+            let mut has_length = false;
+            fields(&mut |name, value| {
+                has_length |= must_say_empty && name.eq_ignore_ascii_case(b"content-length");
+                emit(name, value);
+            });
+            if must_say_empty && !has_length {
+                emit(b"Content-Length", b"0");
+            }
+            if let Some(connection) = connection {
+                emit(b"Connection", connection);
+            }
+        });
+    }
+
+    fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        // Whatever arrives is a pipelined request, and is kept for its turn.
+        while self.wire().with_unread(|unread| unread.len()) < MAX_HEAD_BYTES {
+            if !matches!(ready!(self.wire().poll_fill(cx)), Ok(1..)) {
+                return Poll::Ready(());
+            }
+        }
+        Poll::Pending
+    }
+
+    fn abort(&mut self) {
+        self.keep_alive = false;
+        self.aborted = true;
+    }
+}

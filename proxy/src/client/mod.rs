@@ -1,0 +1,226 @@
+//! The client's side of a request, in HTTP/1 and HTTP/2.
+
+pub mod http1;
+pub mod http2;
+pub mod problem;
+
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, StatusCode, header};
+use pingora_http::RequestHeader;
+use tokio::time::Instant;
+
+use self::problem::Problem;
+use crate::clock::Alarm;
+use crate::transport::fields::{self, Emit};
+use crate::transport::{Body, Frame, Side};
+
+/// How long a client that owes bytes, or has bytes to take, may stay still.
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// How long it may stay still while it holds a seat that others want. Progress shows only each
+/// time the kernel has sent 64 KiB, which at the minimum rate takes 4 s.
+pub const PATIENCE: Duration = Duration::from_secs(5);
+
+/// A client that is waiting for the response to one request.
+pub trait Client: Side + Send {
+    /// Sends a response's head. Any number of 1xx heads may come before the final one.
+    fn send_head(&mut self, head: Head<'_>, fields: impl FnOnce(Emit<'_>));
+
+    /// Ready once the client seems to have left. Only for when its body is not being read.
+    fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()>;
+
+    /// Breaks the response off, in a way that the client cannot mistake for its end.
+    fn abort(&mut self);
+}
+
+#[derive(Clone, Copy)]
+pub struct Head<'a> {
+    pub status: StatusCode,
+    pub reason: &'a str,
+    pub body: Body,
+}
+
+impl Head<'_> {
+    pub fn new(status: StatusCode, body: Body) -> Self {
+        Self {
+            status,
+            reason: status.canonical_reason().unwrap_or_default(),
+            body,
+        }
+    }
+}
+
+/// A request's head, checked and the same in every version of HTTP.
+pub struct Request {
+    pub head: RequestHeader,
+    pub body: Body,
+    /// The target as it was sent, where `head` could not hold it.
+    verbatim_target: Option<Bytes>,
+}
+
+impl Request {
+    fn checked(self) -> Result<Self, Problem> {
+        if self.head.method == Method::CONNECT {
+            return Err(Problem::ConnectRefused);
+        }
+        let is_whole_server = self.head.method == Method::OPTIONS && self.target() == b"*";
+        if !self.target().starts_with(b"/") && !is_whole_server && !self.is_absolute() {
+            return Err(Problem::Malformed(
+                "the target is neither a path nor an http URL",
+            ));
+        }
+        if !self.host().iter().all(|&byte| is_host_byte(byte)) {
+            return Err(Problem::Malformed("the host is not a host name or address"));
+        }
+        Ok(self)
+    }
+
+    /// The target, byte for byte.
+    pub fn target(&self) -> &[u8] {
+        self.verbatim_target
+            .as_deref()
+            .unwrap_or_else(|| self.head.raw_path())
+    }
+
+    fn is_absolute(&self) -> bool {
+        ["http://", "https://"]
+            .iter()
+            .any(|scheme| fields::starts_with(self.target(), scheme))
+    }
+
+    /// The target's authority, if it is a whole URL, and its path and query.
+    fn split_target(&self) -> (&[u8], &[u8]) {
+        let target = self.target();
+        if target.starts_with(b"/") {
+            return (b"", target);
+        }
+        let Some(slashes) = memchr::memmem::find(target, b"://") else {
+            return (b"", target);
+        };
+        let rest = &target[slashes + 3..];
+        rest.split_at(memchr::memchr2(b'/', b'?', rest).unwrap_or(rest.len()))
+    }
+
+    pub fn path_and_query(&self) -> &[u8] {
+        match self.split_target().1 {
+            b"" => b"/",
+            path => path,
+        }
+    }
+
+    /// Empty if an HTTP/1.0 client named none.
+    pub fn host(&self) -> &[u8] {
+        match (
+            self.head.headers.get(header::HOST),
+            self.head.uri.authority(),
+        ) {
+            (Some(host), _) => host.as_bytes(),
+            (None, Some(authority)) => authority.as_str().as_bytes(),
+            (None, None) => self.split_target().0,
+        }
+    }
+
+    /// Whether it asks to become a WebSocket or the like.
+    ///
+    /// An upgrade to HTTP/2 or TLS is ignored: the requests inside it would go around the gate.
+    pub fn wants_upgrade(&self) -> bool {
+        let headers = &self.head.headers;
+        let is_http = |name| {
+            ["h2", "http/", "tls/"]
+                .iter()
+                .any(|p| fields::starts_with(name, p))
+        };
+        headers.contains_key(header::UPGRADE)
+            && self.head.version == http::Version::HTTP_11
+            && self.body == Body::None
+            && fields::has_element(headers, header::CONNECTION, "upgrade")
+            && !fields::elements(headers, header::UPGRADE).any(is_http)
+    }
+
+    pub fn expects_continue(&self) -> bool {
+        self.head.version != http::Version::HTTP_10
+            && fields::has_element(&self.head.headers, header::EXPECT, "100-continue")
+    }
+
+    /// gRPC proper, which needs HTTP/2 and trailers all the way.
+    pub fn is_grpc(&self) -> bool {
+        self.head.version == http::Version::HTTP_2
+            && fields::has_content_type(&self.head.headers, "application/grpc")
+            && !fields::has_content_type(&self.head.headers, "application/grpc-web")
+    }
+}
+
+pub fn may_have_body(status: StatusCode) -> bool {
+    !status.is_informational()
+        && status != StatusCode::NO_CONTENT
+        && status != StatusCode::NOT_MODIFIED
+}
+
+fn is_host_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b".:-_[]%~!$&'()*+,;=".contains(&byte)
+}
+
+/// Sends a response that the gate made itself.
+pub fn respond(
+    client: &mut impl Client,
+    status: StatusCode,
+    content_type: &str,
+    body: Bytes,
+    fields: impl FnOnce(Emit<'_>),
+) {
+    client.send_head(Head::new(status, Body::Sized(body.len() as u64)), |emit| {
+        emit(
+            b"Date",
+            pingora_core::protocols::http::date::get_cached_date().as_bytes(),
+        );
+        emit(b"Content-Type", content_type.as_bytes());
+        emit(
+            b"Content-Length",
+            itoa::Buffer::new().format(body.len()).as_bytes(),
+        );
+        emit(b"Cache-Control", b"no-store");
+        fields(emit);
+    });
+    client.send(Frame::Data(body));
+    client.send(Frame::End(None));
+}
+
+/// Waits until the client has taken all that was sent, and gives it up if it stalls.
+pub async fn deliver(client: &mut impl Client, alarm: &mut Alarm) {
+    deliver_unless(client, alarm, || false).await;
+}
+
+/// Like [`deliver`], but gives up after a short stall while others `are_waiting` for what the
+/// client holds.
+pub async fn deliver_unless(
+    client: &mut impl Client,
+    alarm: &mut Alarm,
+    are_waiting: impl Fn() -> bool,
+) {
+    let mut stalled: Option<(usize, Instant)> = None;
+    let delivered = poll_fn(|cx| {
+        if let Poll::Ready(flushed) = client.poll_flush(cx) {
+            return Poll::Ready(flushed.is_ok());
+        }
+        let now = Instant::now();
+        stalled.take_if(|(backlog, _)| *backlog != client.backlog());
+        let (_, since) = *stalled.get_or_insert((client.backlog(), now));
+        if now - since
+            >= if are_waiting() {
+                PATIENCE
+            } else {
+                STALL_TIMEOUT
+            }
+        {
+            return Poll::Ready(false);
+        }
+        alarm.poll_until(cx, now + PATIENCE).map(|()| false)
+    });
+    if !delivered.await {
+        client.abort();
+    }
+}

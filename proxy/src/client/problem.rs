@@ -1,0 +1,204 @@
+//! The one place where a refusal or a failure becomes HTTP.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{StatusCode, header};
+use tidegate_policy::refusal::{Code, Refusal};
+
+use super::{Client, Head, Request, respond};
+use crate::transport::Body;
+use crate::transport::fields::{self, Emit};
+
+/// Why the gate answers in the backend's place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Problem {
+    Refused(Refusal),
+    /// The text is ours, never the client's.
+    Malformed(&'static str),
+    HeadTooLarge,
+    ClientTooSlow,
+    ConnectRefused,
+    UpstreamUnreachable,
+    UpstreamFailed,
+    UpstreamTimeout,
+}
+
+impl Problem {
+    pub fn status(self) -> StatusCode {
+        match self {
+            Self::Refused(refusal) if refusal.code == Code::QuotaExceeded => {
+                StatusCode::TOO_MANY_REQUESTS
+            }
+            Self::Refused(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Malformed(_) => StatusCode::BAD_REQUEST,
+            Self::HeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            Self::ClientTooSlow => StatusCode::REQUEST_TIMEOUT,
+            Self::ConnectRefused => StatusCode::METHOD_NOT_ALLOWED,
+            Self::UpstreamUnreachable | Self::UpstreamFailed => StatusCode::BAD_GATEWAY,
+            Self::UpstreamTimeout => StatusCode::GATEWAY_TIMEOUT,
+        }
+    }
+
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Refused(refusal) => refusal.code.name(),
+            Self::Malformed(_) => "malformed_request",
+            Self::HeadTooLarge => "head_too_large",
+            Self::ClientTooSlow => "client_too_slow",
+            Self::ConnectRefused => "connect_refused",
+            Self::UpstreamUnreachable => "upstream_unreachable",
+            Self::UpstreamFailed => "upstream_failed",
+            Self::UpstreamTimeout => "upstream_timeout",
+        }
+    }
+
+    /// Holds nothing that JSON, HTML or a header would need escaped.
+    fn detail(self) -> &'static str {
+        match self {
+            Self::Refused(refusal) if refusal.code == Code::QuotaExceeded => {
+                "too many requests were sent; try again shortly"
+            }
+            Self::Refused(_) => "the service is busy; try again shortly",
+            Self::Malformed(cause) => cause,
+            Self::HeadTooLarge => "the head is over 64 KiB or 256 fields",
+            Self::ClientTooSlow => "the request arrived too slowly",
+            Self::ConnectRefused => "CONNECT is not supported",
+            Self::UpstreamUnreachable => "the service cannot be reached",
+            Self::UpstreamFailed => "the service gave no valid response",
+            Self::UpstreamTimeout => "the service did not respond in time",
+        }
+    }
+
+    fn grpc_status(self) -> &'static [u8] {
+        match self.status() {
+            StatusCode::TOO_MANY_REQUESTS => b"8", // RESOURCE_EXHAUSTED
+            StatusCode::GATEWAY_TIMEOUT | StatusCode::REQUEST_TIMEOUT => b"4", // DEADLINE_EXCEEDED
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::BAD_GATEWAY => b"14", // UNAVAILABLE
+            _ => b"13",                            // INTERNAL
+        }
+    }
+
+    fn retry_after_secs(self) -> Option<u64> {
+        match self {
+            Self::Refused(refusal) => Some(coarsen(refusal.retry_after)),
+            _ => None,
+        }
+    }
+
+    /// The fields that end a gRPC call with this problem.
+    pub fn emit_grpc_status(self, emit: Emit<'_>) {
+        emit(b"grpc-status", self.grpc_status());
+        emit(
+            b"grpc-message",
+            [self.code(), ": ", self.detail()].concat().as_bytes(),
+        );
+        if let Some(seconds) = self.retry_after_secs() {
+            let millis = seconds.saturating_mul(1000);
+            emit(
+                b"grpc-retry-pushback-ms",
+                itoa::Buffer::new().format(millis).as_bytes(),
+            );
+        }
+    }
+
+    /// Answers in the form that the client can read. `request` is absent if it was unreadable.
+    pub fn send(self, client: &mut impl Client, request: Option<&Request>) {
+        let headers = request.map(|request| &request.head.headers);
+        let allow_origin = |emit: Emit<'_>| {
+            // Nothing here is private, so any page may read it.
+            if let Some(origin) = headers.and_then(|headers| headers.get(header::ORIGIN)) {
+                emit(b"Access-Control-Allow-Origin", origin.as_bytes());
+                emit(b"Access-Control-Allow-Credentials", b"true");
+                emit(b"Access-Control-Expose-Headers", EXPOSED_FIELDS);
+                emit(b"Vary", b"Origin");
+            }
+        };
+
+        let grpc = headers.filter(|headers| fields::has_content_type(headers, "application/grpc"));
+        if let Some(content_type) = grpc.and_then(|headers| headers.get(header::CONTENT_TYPE)) {
+            client.send_head(Head::new(StatusCode::OK, Body::None), |emit| {
+                emit(b"Content-Type", content_type.as_bytes());
+                emit(b"Cache-Control", b"no-store");
+                self.emit_grpc_status(emit);
+                allow_origin(emit);
+            });
+            return;
+        }
+
+        let is_browser = headers.is_some_and(|headers| {
+            fields::elements(headers, header::ACCEPT)
+                .any(|kind| fields::starts_with(kind, "text/html"))
+        });
+        let (content_type, body) = if is_browser {
+            ("text/html; charset=utf-8", self.page())
+        } else {
+            ("application/problem+json", self.json())
+        };
+        respond(
+            client,
+            self.status(),
+            content_type,
+            Bytes::from(body),
+            |emit| {
+                if let Some(seconds) = self.retry_after_secs() {
+                    emit(
+                        b"Retry-After",
+                        itoa::Buffer::new().format(seconds).as_bytes(),
+                    );
+                }
+                allow_origin(emit);
+            },
+        );
+    }
+
+    fn json(self) -> String {
+        let status = self.status();
+        [
+            r#"{"title":""#,
+            status.canonical_reason().unwrap_or_default(),
+            r#"","status":"#,
+            status.as_str(),
+            r#","code":""#,
+            self.code(),
+            r#"","detail":""#,
+            self.detail(),
+            "\"}\n",
+        ]
+        .concat()
+    }
+
+    fn page(self) -> String {
+        format!(
+            include_str!("problem.html"),
+            title = self.status().canonical_reason().unwrap_or_default(),
+            detail = self.detail(),
+            status = self.status().as_u16(),
+            code = self.code(),
+        )
+    }
+}
+
+const EXPOSED_FIELDS: &[u8] = b"Retry-After, grpc-status, grpc-message";
+
+/// Whole seconds, never early, and spread so that refused clients do not return together.
+fn coarsen(earliest: Duration) -> u64 {
+    let rounded_up = u64::from(earliest.subsec_nanos() > 0);
+    let seconds = earliest.as_secs().saturating_add(rounded_up).max(1);
+    seconds.saturating_add(fastrand::u64(0..=(seconds / 4).max(2)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn retry_after_is_spread_and_never_early() {
+        fastrand::seed(1);
+        let seen = |earliest| (0..500).map(|_| coarsen(earliest)).collect::<BTreeSet<_>>();
+        assert_eq!(seen(Duration::ZERO), (1..=3).collect());
+        assert_eq!(seen(Duration::from_millis(39_001)), (40..=50).collect());
+    }
+}

@@ -1,0 +1,70 @@
+//! The engine's clock, and a timer that is cheap to move.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+use std::time::SystemTime;
+
+use tidegate_policy::time::{Clock, Moment};
+use tokio::time::{Instant, Sleep};
+
+/// Starts at the Unix time, and ignores later steps of the system's clock.
+pub struct SteadyClock {
+    started: Instant,
+    start: Moment,
+}
+
+impl SteadyClock {
+    pub fn new() -> Self {
+        let unix_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self {
+            started: Instant::now(),
+            start: Moment::default() + unix_time,
+        }
+    }
+}
+
+impl Clock for SteadyClock {
+    fn now(&self) -> Moment {
+        self.start + self.started.elapsed()
+    }
+}
+
+/// One timer for all of a connection's deadlines.
+///
+/// Nearly every deadline is replaced by a later one before it is due. The timer is therefore left
+/// to ring early and only then moved, which keeps the runtime's timer wheel off a request's path.
+#[derive(Default)]
+pub struct Alarm(Option<Pin<Box<Sleep>>>);
+
+impl Alarm {
+    pub fn poll_until(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
+        let sleep = self
+            .0
+            .get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline)));
+        if deadline < sleep.deadline() {
+            sleep.as_mut().reset(deadline);
+        }
+        loop {
+            ready!(sleep.as_mut().poll(cx));
+            if sleep.deadline() >= deadline {
+                return Poll::Ready(());
+            }
+            sleep.as_mut().reset(deadline);
+        }
+    }
+
+    /// The result of `work`, or `None` at the deadline.
+    pub async fn before<T>(
+        &mut self,
+        deadline: Instant,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
+        let mut work = pin!(work);
+        poll_fn(|cx| match work.as_mut().poll(cx) {
+            Poll::Ready(result) => Poll::Ready(Some(result)),
+            Poll::Pending => self.poll_until(cx, deadline).map(|()| None),
+        })
+        .await
+    }
+}

@@ -1,0 +1,180 @@
+//! `tidegate run`: checks everything that can be checked, and then serves until it is stopped.
+
+use std::io::IsTerminal;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use miette::{IntoDiagnostic, Result, ensure, miette};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tidegate_policy::engine::Engine;
+use tidegate_policy::time::Clock;
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+
+use crate::admin::{self, Admin};
+use crate::clock::SteadyClock;
+use crate::config::address::{Host, Place};
+use crate::config::{Config, Limits};
+use crate::listen::Door;
+use crate::listen::roster::{Bounds, Roster};
+use crate::listen::socket::Bound;
+use crate::request::TrustedProxies;
+use crate::rollout::Rollout;
+use crate::service::{self, Service};
+use crate::shutdown::Signals;
+use crate::upstream::Upstream;
+
+/// More would only contend for the gate's lock.
+const MAX_DEFAULT_THREADS: usize = 8;
+
+pub fn run(config: Config) -> Result<()> {
+    start_logging(config.log_level)?;
+    let metrics = admin::install_recorder()?;
+    let clock: Arc<dyn Clock> = Arc::new(SteadyClock::new());
+    let upstreams = Upstream::all(&config.upstream, &config.upstream_tls, &clock)?;
+    let tls = config.tls.acceptor()?;
+    let sockets = bind(&config, tls.is_some())?;
+    let admin_socket = Bound::new(&config.admin, "--admin")?;
+
+    let configured = upstreams.clone();
+    let vet = move |policy: &_| service::upstreams_of(policy, &configured).map(drop);
+    let (rollout, policy) = Rollout::start(&config.rollout, &sockets[0].0.place.to_string(), vet)?;
+    let mut seed = [0; 32];
+    getrandom::fill(&mut seed)
+        .map_err(|error| miette!("the system gives no random bytes: {error}"))?;
+    let trusted = config
+        .trusted_proxies
+        .iter()
+        .flat_map(|entry| entry.0.iter().copied());
+    let service = Service::new(
+        Engine::new(policy, clock, seed),
+        upstreams,
+        TrustedProxies(trusted.collect()),
+    );
+    let service = Arc::new(service.map_err(|cause| miette!("{cause}"))?);
+    let roster = Roster::new(bounds(&config.limits)?);
+    let admin = Admin {
+        service: Arc::clone(&service),
+        clients: Arc::clone(&roster),
+        metrics,
+        policy: rollout.status(),
+        audit: rollout.audit(),
+    };
+    let reloaded = Arc::clone(&service);
+    rollout.watch(move |policy| reloaded.reload(policy))?;
+
+    let runtime = runtime(config.threads)?;
+    let served = runtime.block_on(async {
+        let signals = Signals::new().into_diagnostic()?;
+        for upstream in &service.upstreams {
+            upstream.tend().await;
+        }
+        tokio::spawn(Arc::clone(&service).keep_time());
+        let (closing, _) = watch::channel(false);
+        let mut listeners = JoinSet::new();
+        for (socket, uses_tls) in sockets {
+            tracing::info!(address = %socket.place, tls = uses_tls, "listening for clients");
+            let door = Door {
+                service: Arc::clone(&service),
+                roster: Arc::clone(&roster),
+                tls: tls.clone().filter(|_| uses_tls),
+                proxy_protocol: config.proxy_protocol,
+                head_timeout: config.limits.header_timeout,
+                idle_timeout: config.limits.keepalive_timeout,
+                closing: closing.subscribe(),
+            };
+            listeners.spawn(Arc::new(door).accept_from(socket.into_listener().into_diagnostic()?));
+        }
+        tracing::info!(address = %admin_socket.place, "listening for operators");
+        admin.spawn(admin_socket)?;
+        signals
+            .stop(&service, &roster, &config.limits, closing, listeners)
+            .await;
+        Ok(())
+    });
+    // A name lookup cannot be interrupted, and is not worth waiting for.
+    runtime.shutdown_background();
+    served
+}
+
+/// Only our own events are logged. Those of libraries quote paths, headers and addresses.
+fn start_logging(level: LevelFilter) -> Result<()> {
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false);
+    let ours = Targets::new().with_target("tidegate", level);
+    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(ours))
+        .into_diagnostic()
+}
+
+/// Each socket, and whether it serves TLS.
+fn bind(config: &Config, has_certificates: bool) -> Result<Vec<(Bound, bool)>> {
+    let mut sockets = Vec::new();
+    for listen in &config.listen {
+        let uses_tls = listen.tls.unwrap_or(has_certificates);
+        ensure!(
+            has_certificates || !uses_tls,
+            "https://{} needs --tls-cert and --tls-key",
+            listen.place
+        );
+        let mut targets = config.upstream.iter().flat_map(|entry| &entry.targets);
+        ensure!(
+            !targets.any(|target| leads_to(&target.host, &listen.place)),
+            help = "give the gate another port with --listen",
+            "the upstream is the gate's own address, {}",
+            listen.place
+        );
+        sockets.push((Bound::new(&listen.place, "--listen")?, uses_tls));
+    }
+    Ok(sockets)
+}
+
+fn leads_to(upstream: &Host, listener: &Place) -> bool {
+    match (upstream, listener) {
+        (Host::Fixed(Place::Tcp(to)), Place::Tcp(own)) if own.ip().is_unspecified() => {
+            to.port() == own.port() && to.ip().is_loopback()
+        }
+        (Host::Fixed(place), _) => place == listener,
+        (Host::Name { name, port }, Place::Tcp(own)) => {
+            name == "localhost"
+                && *port == own.port()
+                && (own.ip().is_loopback() || own.ip().is_unspecified())
+        }
+        (Host::Name { .. }, Place::Unix(_)) => false,
+    }
+}
+
+/// Raises the descriptor limit as far as it may go, and keeps an eighth of it spare for new
+/// connections to backends, and for files.
+fn bounds(limits: &Limits) -> Result<Bounds> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).into_diagnostic()?;
+    let allowed = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
+    let allowed = usize::try_from(allowed).unwrap_or(usize::MAX);
+    Ok(Bounds {
+        connections: limits.max_connections.get(),
+        per_network: limits
+            .max_connections_per_network
+            .map_or(usize::MAX, NonZeroUsize::get),
+        handshakes: limits.max_handshakes.get(),
+        descriptors: allowed - allowed / 8,
+    })
+}
+
+fn runtime(threads: Option<u16>) -> Result<Runtime> {
+    // This follows a container's CPU quota.
+    let available = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    let runtime = match threads.map_or_else(|| available().min(MAX_DEFAULT_THREADS), usize::from) {
+        1 => Builder::new_current_thread().enable_all().build(),
+        threads => Builder::new_multi_thread()
+            .worker_threads(threads)
+            .thread_name("proxy")
+            .enable_all()
+            .build(),
+    };
+    runtime.into_diagnostic()
+}

@@ -1,0 +1,260 @@
+//! The addresses that the configuration names: listeners, upstreams and trusted proxies.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use http::uri::Authority;
+use ipnet::IpNet;
+
+/// The name of the upstream that routes use unless they name another.
+pub const DEFAULT_UPSTREAM: &str = "default";
+
+/// One socket address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(f),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+impl FromStr for Place {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if let Some(path) = text.strip_prefix("unix:") {
+            return unix_path(path).map(Self::Unix);
+        }
+        let address = match text.rsplit_once(':') {
+            Some(("", port)) => port
+                .parse()
+                .map(|port| (Ipv4Addr::UNSPECIFIED, port).into())
+                .ok(),
+            Some(("localhost", port)) => port
+                .parse()
+                .map(|port| (Ipv4Addr::LOCALHOST, port).into())
+                .ok(),
+            _ => text.parse().ok(),
+        };
+        address.map(Self::Tcp).ok_or_else(|| {
+            "expected IP:PORT or unix:PATH, such as 127.0.0.1:8080, 0.0.0.0:8080 or [::]:8080"
+                .into()
+        })
+    }
+}
+
+fn unix_path(text: &str) -> Result<PathBuf, String> {
+    match text.strip_prefix("//").unwrap_or(text) {
+        "" => Err("unix: needs the socket's path".into()),
+        path => Ok(path.into()),
+    }
+}
+
+/// Where clients connect.
+#[derive(Clone, Debug)]
+pub struct Listen {
+    pub place: Place,
+    /// Without a scheme, TLS is served if there are certificates.
+    pub tls: Option<bool>,
+}
+
+impl FromStr for Listen {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (tls, place) = match text.split_once("://") {
+            Some(("http", place)) => (Some(false), place.trim_end_matches('/')),
+            Some(("https", place)) => (Some(true), place.trim_end_matches('/')),
+            _ => (None, text),
+        };
+        Ok(Self {
+            place: place.parse()?,
+            tls,
+        })
+    }
+}
+
+/// One `--upstream`: `[NAME=]ADDR[,ADDR...]`.
+#[derive(Clone, Debug)]
+pub struct NamedTargets {
+    pub name: String,
+    pub targets: Vec<Target>,
+}
+
+impl FromStr for NamedTargets {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, list) = text
+            .split_once('=')
+            .filter(|(name, _)| !name.is_empty() && !name.contains([':', '/']))
+            .unwrap_or((DEFAULT_UPSTREAM, text));
+        let targets = list.split(',').map(|target| target.trim().parse());
+        Ok(Self {
+            name: name.into(),
+            targets: targets.collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+/// A backend as the operator wrote it. Its host may stand for several addresses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub scheme: Scheme,
+    pub host: Host,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scheme {
+    Http,
+    Https,
+    H2c,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Host {
+    Fixed(Place),
+    Name { name: String, port: u16 },
+}
+
+impl Target {
+    /// The `Host` of a request that named none.
+    pub fn authority(&self) -> String {
+        match &self.host {
+            Host::Fixed(Place::Tcp(address)) => address.to_string(),
+            Host::Fixed(Place::Unix(_)) => "localhost".into(),
+            Host::Name { name, port } => format!("{name}:{port}"),
+        }
+    }
+}
+
+impl FromStr for Target {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        for (prefix, scheme) in [("unix:", Scheme::Http), ("h2c+unix:", Scheme::H2c)] {
+            if let Some(path) = text.strip_prefix(prefix) {
+                let host = Host::Fixed(Place::Unix(unix_path(path)?));
+                return Ok(Self { scheme, host });
+            }
+        }
+        let (scheme, usual_port, rest) = match text.split_once("://") {
+            None => (Scheme::Http, None, text),
+            Some(("http", rest)) => (Scheme::Http, Some(80), rest),
+            Some(("https", rest)) => (Scheme::Https, Some(443), rest),
+            Some(("h2c", rest)) => (Scheme::H2c, Some(80), rest),
+            Some((other, _)) => {
+                return Err(format!(
+                    "the scheme {other} is not http, https, h2c or unix"
+                ));
+            }
+        };
+        let rest = rest.strip_suffix('/').unwrap_or(rest);
+        if rest.contains(['/', '?', '@']) {
+            return Err("an upstream has no path or credentials: requests pass unchanged".into());
+        }
+        let expected = || "expected HOST:PORT, such as 127.0.0.1:3000 or app:3000".to_owned();
+        let authority: Authority = rest.parse().map_err(|_| expected())?;
+        let name = authority.host();
+        let port = if name == rest {
+            usual_port
+        } else {
+            authority.port_u16()
+        };
+        let port = port
+            .filter(|&port| port != 0 && !name.is_empty())
+            .ok_or_else(expected)?;
+        let host = match name.trim_matches(['[', ']']).parse::<IpAddr>() {
+            Ok(ip) => Host::Fixed(Place::Tcp((ip, port).into())),
+            Err(_) => Host::Name {
+                name: name.into(),
+                port,
+            },
+        };
+        Ok(Self { scheme, host })
+    }
+}
+
+/// One entry of `--trusted-proxies`.
+#[derive(Clone, Debug)]
+pub struct Networks(pub Vec<IpNet>);
+
+const PRIVATE: [&str; 7] = [
+    "127.0.0.0/8",
+    "10.0.0.0/8",
+    "172.16.0.0/12",
+    "192.168.0.0/16",
+    "100.64.0.0/10",
+    "::1/128",
+    "fc00::/7",
+];
+
+impl FromStr for Networks {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let names = if text == "private" {
+            &PRIVATE[..]
+        } else {
+            &[text]
+        };
+        let parse = |name: &&str| {
+            name.parse()
+                .or_else(|_| name.parse::<IpAddr>().map(IpNet::from))
+        };
+        let networks = names.iter().map(parse).collect::<Result<_, _>>();
+        networks
+            .map(Self)
+            .map_err(|_| "expected an address, a network such as 10.0.0.0/8, or private".into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn upstreams_are_read_in_every_form() {
+        for (text, scheme, authority) in [
+            ("app:3000", Scheme::Http, "app:3000"),
+            ("http://app/", Scheme::Http, "app:80"),
+            ("https://app", Scheme::Https, "app:443"),
+            ("h2c://[::1]:50051", Scheme::H2c, "[::1]:50051"),
+            ("unix:/run/app.sock", Scheme::Http, "localhost"),
+            ("h2c+unix:/run/a=b.sock", Scheme::H2c, "localhost"),
+        ] {
+            let NamedTargets { name, targets } = text.parse().unwrap();
+            assert_eq!(name, DEFAULT_UPSTREAM);
+            assert_eq!(
+                (targets[0].scheme, &*targets[0].authority()),
+                (scheme, authority)
+            );
+        }
+    }
+
+    #[test]
+    fn unusable_upstreams_are_errors() {
+        for text in [
+            "",
+            "app",
+            "3000",
+            ":3000",
+            "http://app:99999",
+            "http://app/v1",
+            "ftp://app",
+            "a:1,",
+        ] {
+            assert!(text.parse::<NamedTargets>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The configuration: where things are. It is local and unsigned, and cannot weaken the policy.
+
+pub mod address;
+pub mod file;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+
+use self::address::{Listen, NamedTargets, Networks, Place};
+use crate::{listen, rollout, upstream};
+
+#[derive(Debug, clap::Args)]
+#[group(id = "run")]
+pub struct Config {
+    /// The service: HOST:PORT, http://, https://, h2c://, unix:PATH or h2c+unix:PATH
+    ///
+    /// Commas separate several addresses. NAME= in front makes an upstream that routes can choose.
+    #[arg(
+        long,
+        env = "TIDEGATE_UPSTREAM",
+        value_name = "[NAME=]ADDR",
+        value_delimiter = ';',
+        required = true
+    )]
+    pub upstream: Vec<NamedTargets>,
+
+    /// Where clients connect: IP:PORT or unix:PATH. Repeat it for more
+    ///
+    /// With --tls-cert it serves TLS, unless it begins with http://.
+    #[arg(
+        long,
+        env = "TIDEGATE_LISTEN",
+        value_name = "ADDR",
+        value_delimiter = ',',
+        default_value = "127.0.0.1:8080"
+    )]
+    pub listen: Vec<Listen>,
+
+    /// Where /livez, /readyz, /status and /metrics are served
+    #[arg(
+        long,
+        env = "TIDEGATE_ADMIN",
+        value_name = "ADDR",
+        default_value = "127.0.0.1:9180"
+    )]
+    pub admin: Place,
+
+    /// A YAML file with any of these options. Flags and variables override it
+    #[arg(long, env = "TIDEGATE_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// Peers whose X-Forwarded-* headers count: addresses, networks, or private
+    #[arg(
+        long,
+        env = "TIDEGATE_TRUSTED_PROXIES",
+        value_name = "NETWORK",
+        value_delimiter = ','
+    )]
+    pub trusted_proxies: Vec<Networks>,
+
+    /// Trusted proxies begin each connection with a PROXY header, version 1 or 2
+    #[arg(long, env = "TIDEGATE_PROXY_PROTOCOL", value_parser = BoolishValueParser::new(), requires = "trusted_proxies")]
+    pub proxy_protocol: bool,
+
+    /// Threads that serve requests [default: the CPUs available, up to 8]
+    #[arg(long, env = "TIDEGATE_THREADS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    pub threads: Option<u16>,
+
+    /// error, warn, info or off
+    #[arg(
+        long,
+        env = "TIDEGATE_LOG_LEVEL",
+        value_name = "LEVEL",
+        default_value = "info"
+    )]
+    pub log_level: tracing::level_filters::LevelFilter,
+
+    #[command(flatten)]
+    pub rollout: rollout::Options,
+
+    #[command(flatten)]
+    pub tls: listen::tls::Options,
+
+    #[command(flatten)]
+    pub upstream_tls: upstream::dial::Options,
+
+    #[command(flatten)]
+    pub limits: Limits,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Limits")]
+pub struct Limits {
+    /// Past this many, or when descriptors run short, the connections that matter least are closed
+    #[arg(
+        long,
+        env = "TIDEGATE_MAX_CONNECTIONS",
+        value_name = "N",
+        default_value = "50000"
+    )]
+    pub max_connections: NonZeroUsize,
+
+    /// The same for one client network. Trusted proxies are exempt
+    #[arg(long, env = "TIDEGATE_MAX_CONNECTIONS_PER_NETWORK", value_name = "N")]
+    pub max_connections_per_network: Option<NonZeroUsize>,
+
+    /// The same for TLS handshakes under way
+    #[arg(
+        long,
+        env = "TIDEGATE_MAX_HANDSHAKES",
+        value_name = "N",
+        default_value = "2048"
+    )]
+    pub max_handshakes: NonZeroUsize,
+
+    /// How long a request's head may take, from its first byte
+    #[arg(long, env = "TIDEGATE_HEADER_TIMEOUT", value_name = "TIME", default_value = "15s", value_parser = timeout)]
+    pub header_timeout: Duration,
+
+    /// How long a connection may have no request. The default outlasts cloud load balancers' own
+    #[arg(long, env = "TIDEGATE_KEEPALIVE_TIMEOUT", value_name = "TIME", default_value = "11m", value_parser = timeout)]
+    pub keepalive_timeout: Duration,
+
+    /// How long new requests are still served after SIGTERM, while load balancers catch up
+    #[arg(long, env = "TIDEGATE_SHUTDOWN_GRACE", value_name = "TIME", default_value = "3s", value_parser = span)]
+    pub shutdown_grace: Duration,
+
+    /// How long work in flight then has to finish
+    #[arg(long, env = "TIDEGATE_SHUTDOWN_TIMEOUT", value_name = "TIME", default_value = "25s", value_parser = span)]
+    pub shutdown_timeout: Duration,
+}
+
+const LONGEST_SPAN: Duration = Duration::from_secs(30 * 24 * 3600);
+
+fn span(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(span) if span > LONGEST_SPAN => Err("at most 30 days".into()),
+        parsed => parsed.map_err(|error| error.to_string()),
+    }
+}
+
+fn timeout(text: &str) -> Result<Duration, String> {
+    Some(span(text)?)
+        .filter(|span| !span.is_zero())
+        .ok_or_else(|| "must be more than zero".into())
+}

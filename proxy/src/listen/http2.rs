@@ -1,0 +1,153 @@
+//! Serves an HTTP/2 connection, each stream in a task of its own.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use h2::server::SendResponse;
+use h2::{Reason, RecvStream};
+use pingora_core::protocols::http::v2::server::{default_h2_options, handshake};
+use tokio::time::Instant;
+
+use super::{Connection, Door};
+use crate::admin::meters;
+use crate::client;
+use crate::client::http2::Http2Client;
+use crate::clock::Alarm;
+use crate::request;
+use crate::transport::CHUNK_BYTES;
+use crate::transport::http2::{CONNECTION_WINDOW_BYTES, MAX_STREAMS, STREAM_WINDOW_BYTES};
+use crate::transport::wire::{MAX_HEAD_BYTES, Wire};
+
+/// A client may cancel this many streams in a window, before they were answered. Leaving a page
+/// cancels a few hundred.
+const MAX_RESETS: u32 = 2 * MAX_STREAMS;
+const RESET_WINDOW: Duration = Duration::from_secs(10);
+
+/// How long a client that was sent GOAWAY gets to close.
+const GOODBYE: Duration = Duration::from_secs(2);
+
+pub async fn serve(door: &Arc<Door>, connection: &Arc<Connection>, wire: Wire, mut alarm: Alarm) {
+    let mut options = default_h2_options();
+    options
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_header_list_size(MAX_HEAD_BYTES as u32)
+        .max_pending_accept_reset_streams(MAX_STREAMS as usize)
+        .initial_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_send_buffer_size(CHUNK_BYTES / 4);
+    let greeted = alarm.before(
+        Instant::now() + door.head_timeout,
+        handshake(wire.stream(), Some(options)),
+    );
+    let Some(Ok(mut http2)) = greeted.await else {
+        return;
+    };
+
+    // Each stream's task holds a reference, so the references count the tasks.
+    let resets = Arc::new(AtomicU32::new(0));
+    let mut window_began = Instant::now();
+    let mut closing = door.closing.clone();
+    let mut said_goodbye = false;
+    loop {
+        let allowed = if said_goodbye {
+            GOODBYE
+        } else {
+            door.idle_timeout
+        };
+        let look_at = connection.member.idle_since().unwrap_or_else(Instant::now) + allowed;
+        let accepted = tokio::select! {
+            biased;
+            _ = closing.wait_for(|closing| *closing), if !said_goodbye => None,
+            accepted = http2.accept() => Some(accepted),
+            () = poll_fn(|cx| alarm.poll_until(cx, look_at)) => {
+                if connection.member.idle_since().is_none_or(|since| since.elapsed() < allowed) {
+                    continue;
+                }
+                if said_goodbye {
+                    return;
+                }
+                None
+            }
+        };
+        let Some(accepted) = accepted else {
+            http2.graceful_shutdown();
+            said_goodbye = true;
+            // The goodbye is timed from now.
+            drop(connection.member.open_request());
+            continue;
+        };
+        let Some(Ok((request, mut respond))) = accepted else {
+            return;
+        };
+
+        if window_began.elapsed() >= RESET_WINDOW {
+            window_began = Instant::now();
+            resets.store(0, Ordering::Relaxed);
+        }
+        if resets.load(Ordering::Relaxed) > MAX_RESETS && !connection.origin.via_trusted_proxy {
+            metrics::counter!("tidegate_connections_closed_total", "limit" => "resets")
+                .increment(1);
+            http2.abrupt_shutdown(Reason::ENHANCE_YOUR_CALM);
+            alarm
+                .before(
+                    Instant::now() + GOODBYE,
+                    poll_fn(|cx| http2.poll_closed(cx)),
+                )
+                .await;
+            return;
+        }
+        if respond
+            .poll_reset(&mut Context::from_waker(Waker::noop()))
+            .is_ready()
+        {
+            resets.fetch_add(1, Ordering::Relaxed);
+        } else if Arc::strong_count(&resets) > 2 * MAX_STREAMS as usize {
+            // Cancelled streams no longer count against the client, but their work may go on.
+            respond.send_reset(Reason::REFUSED_STREAM);
+        } else {
+            tokio::spawn(serve_one(
+                Arc::clone(door),
+                Arc::clone(connection),
+                request,
+                respond,
+                Arc::clone(&resets),
+            ));
+        }
+    }
+}
+
+async fn serve_one(
+    door: Arc<Door>,
+    connection: Arc<Connection>,
+    request: http::Request<RecvStream>,
+    respond: SendResponse<Bytes>,
+    resets: Arc<AtomicU32>,
+) {
+    let _open = connection.member.open_request();
+    let mut alarm = Alarm::default();
+    let (mut client, request) = Http2Client::accept(request, respond);
+    match request {
+        Ok(request) => {
+            request::serve(
+                &door.service,
+                &connection,
+                &mut client,
+                &request,
+                &mut alarm,
+            )
+            .await
+        }
+        Err(problem) => {
+            meters::unrouted(problem);
+            problem.send(&mut client, None);
+            client::deliver(&mut client, &mut alarm).await;
+        }
+    }
+    if client.was_cancelled() {
+        resets.fetch_add(1, Ordering::Relaxed);
+    }
+}

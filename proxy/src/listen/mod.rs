@@ -1,0 +1,197 @@
+//! Accepts connections, and takes each as far as its first request.
+
+mod http1;
+mod http2;
+mod proxy_protocol;
+pub mod roster;
+pub mod socket;
+pub mod tls;
+
+use std::future::poll_fn;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use pingora_core::listeners::tls::Acceptor;
+use pingora_core::protocols::l4::stream::Stream;
+use tidegate_policy::refusal::{Code, Refusal, Resource};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use self::roster::{Member, Roster};
+use self::socket::Listener;
+use crate::client::http1::Http1Client;
+use crate::client::problem::Problem;
+use crate::clock::Alarm;
+use crate::request::Origin;
+use crate::service::Service;
+use crate::transport::wire::Wire;
+
+/// For the PROXY header and the TLS handshake together.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Browsers connect ahead of need, and give such a connection up within a minute.
+const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(75);
+
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
+
+/// How one listener treats its connections.
+pub struct Door {
+    pub service: Arc<Service>,
+    pub roster: Arc<Roster>,
+    pub tls: Option<Arc<ArcSwap<Acceptor>>>,
+    pub proxy_protocol: bool,
+    pub head_timeout: Duration,
+    pub idle_timeout: Duration,
+    /// Turns true when no more connections are to be accepted.
+    pub closing: watch::Receiver<bool>,
+}
+
+pub struct Connection {
+    pub origin: Origin,
+    pub member: Member,
+}
+
+impl Door {
+    pub async fn accept_from(self: Arc<Self>, listener: Listener) {
+        let mut closing = self.closing.clone();
+        loop {
+            // Connections that the kernel has completed are served, even when closing.
+            let accept = tokio::task::coop::unconstrained(poll_fn(|cx| listener.poll_accept(cx)));
+            let accepted = tokio::select! {
+                biased;
+                accepted = accept => accepted,
+                _ = closing.wait_for(|closing| *closing) => return,
+            };
+            match accepted {
+                Ok((stream, peer)) => self.welcome(stream, peer),
+                Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
+                Err(_) => {
+                    self.roster.make_room();
+                    sleep(Duration::from_millis(5)).await;
+                }
+            }
+            // Lets closed connections go, and new ones speak, before the roster fills again.
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    fn welcome(self: &Arc<Self>, stream: Stream, peer: IpAddr) {
+        match self.roster.enter() {
+            Some(member) => drop(tokio::spawn(Arc::clone(self).serve(
+                Box::new(stream),
+                peer,
+                member,
+            ))),
+            None => self.turn_away(stream),
+        }
+    }
+
+    /// Says why, if that takes no handshake and no waiting.
+    fn turn_away(&self, stream: Stream) {
+        let problem = Problem::Refused(Refusal::new(
+            Code::CapacityUnavailable,
+            Resource::Connections,
+        ));
+        crate::admin::meters::unrouted(problem);
+        if self.tls.is_none() {
+            let mut client = Http1Client::new(Wire::new(Box::new(stream)));
+            let part = async move {
+                let mut alarm = Alarm::default();
+                client.reject(problem, &mut alarm).await;
+                client.close(&mut alarm).await;
+            };
+            tokio::spawn(timeout(Duration::from_millis(50), part));
+        }
+    }
+
+    async fn serve(self: Arc<Self>, stream: Box<Stream>, peer: IpAddr, member: Member) {
+        let Some((wire, origin)) = Box::pin(self.establish(*stream, peer, &member)).await else {
+            return;
+        };
+        let connection = Arc::new(Connection { origin, member });
+        let converse = async {
+            let mut alarm = Alarm::default();
+            let first_byte_by = Instant::now() + FIRST_BYTE_TIMEOUT.min(self.idle_timeout);
+            match alarm
+                .before(first_byte_by, speaks_http2(&wire))
+                .await
+                .flatten()
+            {
+                Some(true) => Box::pin(http2::serve(&self, &connection, wire.clone(), alarm)).await,
+                Some(false) => http1::serve(&self, &connection, wire.clone(), alarm).await,
+                None => {}
+            }
+        };
+        // Severing looks like the client leaving, so a seat still lasts until the backend is done.
+        let watch = async {
+            connection.member.dismissed().await;
+            wire.sever();
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            () = converse => {}
+            () = watch => {}
+        }
+    }
+
+    /// Learns who the client is, and secures the connection.
+    async fn establish(
+        &self,
+        mut stream: Stream,
+        mut peer: IpAddr,
+        member: &Member,
+    ) -> Option<(Wire, Origin)> {
+        let trusted = &self.service.trusted_proxies;
+        let establish = async {
+            if self.proxy_protocol && trusted.contains(peer) {
+                let source = proxy_protocol::read_source(&mut stream).await;
+                peer = source.map_err(|_| Some("proxy_protocol"))?.unwrap_or(peer);
+            }
+            let origin = Origin::new(peer, self.tls.is_some(), trusted);
+            if !origin.via_trusted_proxy && !member.join_network(peer) {
+                self.turn_away(stream);
+                return Err(None);
+            }
+            let Some(tls) = &self.tls else {
+                return Ok((Wire::new(Box::new(stream)), origin));
+            };
+            member.set_handshaking(true);
+            let acceptor = tls.load_full();
+            let secured = Box::pin(acceptor.tls_handshake(stream))
+                .await
+                .map_err(|_| Some("tls"))?;
+            member.set_handshaking(false);
+            Ok((Wire::new(Box::new(secured)), origin))
+        };
+        let result = tokio::select! {
+            biased;
+            result = establish => result,
+            () = member.dismissed() => Err(None),
+            () = sleep(HANDSHAKE_TIMEOUT) => Err(Some("timeout")),
+        };
+        if let Err(Some(cause)) = result {
+            metrics::counter!("tidegate_handshake_failures_total", "cause" => cause).increment(1);
+        }
+        result.ok()
+    }
+}
+
+/// Reads no more than it takes to tell. `None` if the client leaves first.
+async fn speaks_http2(wire: &Wire) -> Option<bool> {
+    loop {
+        if poll_fn(|cx| wire.poll_fill(cx)).await.ok()? == 0 {
+            return None;
+        }
+        let verdict = wire.with_unread(|received| {
+            let could_be =
+                HTTP2_PREFACE.starts_with(received) && received.len() < HTTP2_PREFACE.len();
+            (!could_be).then(|| received.starts_with(HTTP2_PREFACE))
+        });
+        if verdict.is_some() {
+            return verdict;
+        }
+    }
+}

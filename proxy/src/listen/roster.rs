@@ -1,0 +1,368 @@
+//! The open connections from clients, and which of them to close when there are too many.
+//!
+//! Refusing newcomers would let idle connections lock out protected work. So a newcomer is let in,
+//! and the connections that matter least are closed: see [`Worth`]. Among equals, those of the
+//! network that has the most go first, and then the oldest.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tidegate_policy::class::Class;
+use tidegate_policy::scope::network;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::transport::wire::open_descriptors;
+
+/// A new connection has this long to show what it is for, before it counts as idle.
+const FRESH: Duration = Duration::from_secs(1);
+
+/// One pass over the roster closes up to this fraction of it, so that passes stay rare.
+const BATCH_DIVISOR: usize = 128;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Bounds {
+    pub connections: usize,
+    pub per_network: usize,
+    pub handshakes: usize,
+    /// For connections to clients and to backends together.
+    pub descriptors: usize,
+}
+
+pub struct Roster {
+    bounds: Bounds,
+    inner: Mutex<Inner>,
+}
+
+#[derive(Default)]
+struct Inner {
+    next_id: u64,
+    entries: HashMap<u64, Entry>,
+    networks: HashMap<IpAddr, usize>,
+    handshakes: usize,
+}
+
+struct Entry {
+    /// Absent for a trusted proxy, which stands for many.
+    network: Option<IpAddr>,
+    in_handshake: bool,
+    status: Arc<Status>,
+}
+
+struct Status {
+    activity: Mutex<Activity>,
+    dismissed: Notify,
+}
+
+#[derive(Clone, Copy)]
+struct Activity {
+    /// Requests that are being read or answered.
+    open: u32,
+    /// Those among them that have reached the gate.
+    at_work: u32,
+    /// The highest class at work, or the latest that was.
+    class: Option<Class>,
+    since: Instant,
+}
+
+/// Least first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Worth {
+    /// Idle, or still sending its head or a small body.
+    Idle,
+    Sheddable(Reverse<Class>),
+    Fresh,
+    IdleAfterProtected,
+    Ordinary(Reverse<Class>),
+    /// Its request is probably in the kernel's buffer already.
+    JustAccepted,
+    Protected,
+}
+
+impl Activity {
+    fn worth(&self, now: Instant) -> Worth {
+        match (self.at_work > 0, self.class) {
+            (true, Some(class)) if class.is_protected() => Worth::Protected,
+            (true, Some(class)) if class > Class::Interactive => Worth::Sheddable(Reverse(class)),
+            (true, Some(class)) => Worth::Ordinary(Reverse(class)),
+            (_, Some(class)) if class.is_protected() => Worth::IdleAfterProtected,
+            (_, None) if now - self.since < FRESH / 50 => Worth::JustAccepted,
+            _ if now - self.since < FRESH => Worth::Fresh,
+            _ => Worth::Idle,
+        }
+    }
+}
+
+impl Roster {
+    pub fn new(bounds: Bounds) -> Arc<Self> {
+        Arc::new(Self {
+            bounds,
+            inner: Mutex::default(),
+        })
+    }
+
+    pub fn count(&self) -> usize {
+        self.inner.lock().entries.len()
+    }
+
+    /// `None` if it is full of protected work.
+    pub fn enter(self: &Arc<Self>) -> Option<Member> {
+        let mut inner = self.inner.lock();
+        let is_full = inner.entries.len() >= self.bounds.connections
+            || open_descriptors() >= self.bounds.descriptors;
+        if is_full && !inner.make_room("connections", |_| true) {
+            return None;
+        }
+        let activity = Activity {
+            open: 0,
+            at_work: 0,
+            class: None,
+            since: Instant::now(),
+        };
+        let status = Arc::new(Status {
+            activity: Mutex::new(activity),
+            dismissed: Notify::new(),
+        });
+        let id = inner.next_id;
+        inner.next_id += 1;
+        inner.entries.insert(
+            id,
+            Entry {
+                network: None,
+                in_handshake: false,
+                status: Arc::clone(&status),
+            },
+        );
+        Some(Member {
+            roster: Arc::clone(self),
+            id,
+            status,
+        })
+    }
+
+    /// For when the system has no descriptor left, whatever our own count says.
+    pub fn make_room(&self) {
+        self.inner.lock().make_room("connections", |_| true);
+    }
+
+    /// Closes the connections that have had no request for `quiet`.
+    pub fn dismiss_idle(&self, quiet: Duration) {
+        for entry in self.inner.lock().entries.values() {
+            let activity = *entry.status.activity.lock();
+            if activity.open == 0 && activity.since.elapsed() >= quiet {
+                entry.status.dismissed.notify_one();
+            }
+        }
+    }
+}
+
+impl Inner {
+    /// Closes the least worthy of the entries that are `eligible`. False if all are protected.
+    fn make_room(&mut self, limit: &'static str, eligible: impl Fn(&Entry) -> bool) -> bool {
+        let now = Instant::now();
+        let rank = |(id, entry): (&u64, &Entry)| {
+            let activity = *entry.status.activity.lock();
+            let crowd = entry
+                .network
+                .and_then(|network| self.networks.get(&network));
+            (
+                activity.worth(now),
+                Reverse(crowd.copied()),
+                activity.since,
+                *id,
+            )
+        };
+        let mut ranked: Vec<_> = self
+            .entries
+            .iter()
+            .filter(|(_, entry)| eligible(entry))
+            .map(rank)
+            .collect();
+        let batch = ranked.len() / BATCH_DIVISOR;
+        let least = ranked.iter().map(|(worth, ..)| *worth).min();
+        ranked.retain(|(worth, ..)| Some(*worth) == least && *worth != Worth::Protected);
+        if batch < ranked.len() {
+            ranked.select_nth_unstable(batch);
+            ranked.truncate(batch + 1);
+        }
+        for (.., id) in &ranked {
+            if let Some(entry) = self.remove(*id) {
+                entry.status.dismissed.notify_one();
+            }
+        }
+        metrics::counter!("tidegate_connections_closed_total", "limit" => limit)
+            .increment(ranked.len() as u64);
+        !ranked.is_empty()
+    }
+
+    fn remove(&mut self, id: u64) -> Option<Entry> {
+        let entry = self.entries.remove(&id)?;
+        self.handshakes -= usize::from(entry.in_handshake);
+        if let Some(network) = entry.network
+            && let Some(count) = self.networks.get_mut(&network)
+        {
+            *count -= 1;
+            if *count == 0 {
+                self.networks.remove(&network);
+            }
+        }
+        Some(entry)
+    }
+}
+
+/// A connection's place on the roster, given up on drop.
+pub struct Member {
+    roster: Arc<Roster>,
+    id: u64,
+    status: Arc<Status>,
+}
+
+impl Member {
+    /// Counts the connection against its client's network. False if that has no room.
+    pub fn join_network(&self, client: IpAddr) -> bool {
+        let (network, inner) = (network(client), &mut *self.roster.inner.lock());
+        let is_full = inner
+            .networks
+            .get(&network)
+            .is_some_and(|count| *count >= self.roster.bounds.per_network);
+        if is_full && !inner.make_room("per_network", |entry| entry.network == Some(network)) {
+            return false;
+        }
+        if let Some(entry) = inner.entries.get_mut(&self.id) {
+            entry.network = Some(network);
+            *inner.networks.entry(network).or_default() += 1;
+        }
+        true
+    }
+
+    pub fn set_handshaking(&self, in_handshake: bool) {
+        let inner = &mut *self.roster.inner.lock();
+        if in_handshake && inner.handshakes >= self.roster.bounds.handshakes {
+            inner.make_room("handshakes", |entry| entry.in_handshake);
+        }
+        if let Some(entry) = inner.entries.get_mut(&self.id) {
+            inner.handshakes =
+                inner.handshakes + usize::from(in_handshake) - usize::from(entry.in_handshake);
+            entry.in_handshake = in_handshake;
+        }
+    }
+
+    /// Completes when the roster wants the connection closed.
+    pub async fn dismissed(&self) {
+        self.status.dismissed.notified().await;
+    }
+
+    /// Marks a request as begun, until the guard is dropped.
+    pub fn open_request(&self) -> impl Drop {
+        self.status.activity.lock().open += 1;
+        Guard(&self.status, |activity| {
+            activity.open -= 1;
+            activity.since = Instant::now();
+        })
+    }
+
+    /// Marks a request as having reached the gate, until the guard is dropped.
+    pub fn at_work(&self, class: Class, now: Instant) -> impl Drop {
+        let mut activity = self.status.activity.lock();
+        let highest = activity
+            .class
+            .filter(|_| activity.at_work > 0)
+            .map_or(class, |other| other.min(class));
+        *activity = Activity {
+            at_work: activity.at_work + 1,
+            class: Some(highest),
+            since: now,
+            ..*activity
+        };
+        Guard(&self.status, |activity| activity.at_work -= 1)
+    }
+
+    /// When the connection last had a request, unless it has one now.
+    pub fn idle_since(&self) -> Option<Instant> {
+        let activity = self.status.activity.lock();
+        (activity.open == 0).then_some(activity.since)
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.roster.inner.lock().remove(self.id);
+    }
+}
+
+struct Guard<'a>(&'a Status, fn(&mut Activity));
+
+impl Drop for Guard<'_> {
+    fn drop(&mut self) {
+        (self.1)(&mut self.0.activity.lock());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn roster(connections: usize, per_network: usize) -> Arc<Roster> {
+        Roster::new(Bounds {
+            connections,
+            per_network,
+            handshakes: 2,
+            descriptors: usize::MAX,
+        })
+    }
+
+    fn is_listed(member: &Member) -> bool {
+        member.roster.inner.lock().entries.contains_key(&member.id)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn idle_connections_go_first_then_low_classes_and_never_protected_work() {
+        let roster = roster(4, usize::MAX);
+        let members = [(); 4].map(|()| roster.enter().unwrap());
+        let classes = [Class::CriticalSecurity, Class::Interactive, Class::Bulk];
+        let _at_work: Vec<_> = members
+            .iter()
+            .zip(classes)
+            .map(|(member, class)| member.at_work(class, Instant::now()))
+            .collect();
+        tokio::time::advance(FRESH).await;
+        let mut newcomers = Vec::new();
+        for survivors in [3, 2, 1] {
+            let newcomer = roster.enter().unwrap();
+            std::mem::forget(newcomer.at_work(Class::ControlPlane, Instant::now()));
+            newcomers.push(newcomer);
+            assert_eq!(
+                members.each_ref().map(is_listed),
+                [0, 1, 2, 3].map(|n| n < survivors)
+            );
+        }
+        assert!(roster.enter().is_none());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_network_at_its_limit_closes_only_its_own_connections() {
+        let roster = roster(100, 1);
+        let members = ["192.0.2.1", "198.51.100.1", "198.51.100.1"].map(|client| {
+            let member = roster.enter().unwrap();
+            assert!(member.join_network(client.parse().unwrap()));
+            member
+        });
+        assert_eq!(members.each_ref().map(is_listed), [true, false, true]);
+        drop(members);
+        assert!(roster.inner.lock().networks.is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn stalled_handshakes_give_way_to_new_ones() {
+        let roster = roster(100, 100);
+        let members = [(); 3].map(|()| roster.enter().unwrap());
+        members
+            .iter()
+            .for_each(|member| member.set_handshaking(true));
+        assert_eq!(members.each_ref().map(is_listed), [false, true, true]);
+    }
+}

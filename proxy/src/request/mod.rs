@@ -1,0 +1,256 @@
+//! The life of a request: facts, class, intake, admission, the backend, the response.
+
+pub mod buffers;
+mod forward;
+pub mod grpc;
+pub mod intake;
+mod origin;
+mod pace;
+mod relay;
+mod seat;
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use http::{Method, StatusCode, Version, header};
+use tidegate_policy::classify::{Classified, Facts};
+use tidegate_policy::document::Mode;
+use tidegate_policy::engine::{Admission, Demand, Permit};
+use tidegate_policy::refusal::{Code, Refusal, Resource};
+use tidegate_policy::upstream::{Fault, Pass};
+use tokio::time::Instant;
+
+use self::forward::Forward;
+use self::intake::Intake;
+pub use self::origin::{Origin, TrustedProxies};
+use self::relay::{Presence, Progress};
+use self::seat::{Seat, SetBy};
+use crate::admin::meters::RouteMeters;
+use crate::client::problem::Problem;
+use crate::client::{self, Client, Request};
+use crate::clock::Alarm;
+use crate::listen::Connection;
+use crate::service::{InForce, Service};
+use crate::transport::http2::STREAM_WINDOW_BYTES;
+use crate::transport::{Body, Frame, fields};
+use crate::upstream::outbound::Outbound;
+
+/// Answers one request, and returns when the client has the whole response or has left.
+pub async fn serve(
+    service: &Service,
+    connection: &Connection,
+    client: &mut impl Client,
+    request: &Request,
+    alarm: &mut Alarm,
+) {
+    let in_force = service.in_force();
+    let (origin, headers) = (&connection.origin, &request.head.headers);
+    let classified = in_force.policy.classify(&Facts {
+        method: &request.head.method,
+        host: str::from_utf8(request.host()).unwrap_or_default(),
+        target: request.path_and_query(),
+        headers,
+        has_body: request.body != Body::None,
+        peer: origin.peer,
+        client: origin.client(headers, &service.trusted_proxies),
+    });
+    service
+        .hints
+        .observe(origin, headers, classified.ignored_scope_header);
+    let mut life = Life {
+        service,
+        in_force: &in_force,
+        connection,
+        meters: in_force.meters.of(&classified),
+        classified: &classified,
+        request,
+        arrived: Instant::now(),
+        client,
+        alarm,
+    };
+    if let Err(problem) = life.run().await {
+        life.meters.problem(problem);
+        problem.send(client, Some(request));
+        client::deliver(client, alarm).await;
+    }
+}
+
+struct Life<'a, C> {
+    service: &'a Service,
+    in_force: &'a InForce,
+    connection: &'a Connection,
+    meters: &'a RouteMeters,
+    classified: &'a Classified<'a>,
+    request: &'a Request,
+    arrived: Instant,
+    client: &'a mut C,
+    alarm: &'a mut Alarm,
+}
+
+impl<C: Client> Life<'_, C> {
+    /// An error is for the caller to send: no response has begun.
+    async fn run(&mut self) -> Result<(), Problem> {
+        let (service, request, route) = (self.service, self.request, self.classified.route);
+        let mut intake = Intake::skipped(request, &service.buffers);
+        // In a call or a session the client may be waiting for the backend to speak first.
+        if request.body != Body::None && !request.is_grpc() && route.session != Some(true) {
+            Box::pin(intake.read(self.client, request, &service.early_starts, self.alarm)).await?;
+        }
+
+        let _at_work = self
+            .connection
+            .member
+            .at_work(self.classified.class, self.arrived);
+        let time_given = grpc::timeout(&request.head.headers);
+        let Some(permit) = self.admit(&intake, time_given).await? else {
+            self.meters.left_queue();
+            self.client.abort();
+            return Ok(());
+        };
+        self.check_breaker(&permit)?;
+        self.meters.admitted(&permit);
+
+        let is_prompt = permit.waited().is_zero() && request.body == Body::None;
+        let admitted = if is_prompt {
+            self.arrived
+        } else {
+            Instant::now()
+        };
+        let given_until = time_given.map(|span| self.arrived + span);
+        let outbound = Outbound {
+            request,
+            policy: &self.in_force.policy,
+            origin: &self.connection.origin,
+            class: self.classified.class,
+            brownout: permit.brownout(),
+            body: intake.body(request),
+            is_whole: intake.end.is_some(),
+            upgrade: request.wants_upgrade(),
+            grpc_timeout: given_until
+                .filter(|_| !permit.waited().is_zero())
+                .map(|until| until - admitted),
+        };
+        let mut seat = Seat::new(
+            permit,
+            route,
+            self.in_force.upstream(route),
+            self.classified.health,
+        );
+        let deadlines = [
+            route.timeout.map(|span| (admitted + span, SetBy::Route)),
+            given_until.map(|until| (until, SetBy::Client)),
+        ];
+        seat.deadline = deadlines.into_iter().flatten().min();
+
+        let (mut lease, mut progress) = (service.buffers.lease(), Progress::new(admitted));
+        let result = Forward {
+            client: self.client,
+            alarm: self.alarm,
+            outbound: &outbound,
+            intake: &mut intake,
+            seat: &mut seat,
+            lease: &mut lease,
+            progress: &mut progress,
+        }
+        .run(admitted)
+        .await;
+        drop(intake);
+
+        match (result, progress.response) {
+            (Err(problem), None) => return Err(problem),
+            (Err(problem), Some(_)) => self.break_off(problem),
+            (Ok(()), _) if progress.presence == Presence::Gone => self.client.abort(),
+            (Ok(()), _) => {}
+        }
+        if let Some((status, _)) = progress.response {
+            self.count_response(status, seat.is_session());
+        }
+        // The seat pays for memory that the shared budget cannot.
+        let is_covered = lease.cover(self.client.backlog());
+        let seat = (!is_covered).then_some(seat);
+        let must_yield = || seat.as_ref().is_some_and(Seat::contended);
+        client::deliver_unless(self.client, self.alarm, must_yield).await;
+        Ok(())
+    }
+
+    /// `None` if the client left while it waited.
+    async fn admit(
+        &mut self,
+        intake: &Intake<'_>,
+        deadline: Option<Duration>,
+    ) -> Result<Option<Permit>, Problem> {
+        let head = &self.request.head;
+        let may_send_more =
+            intake.end.is_none() && head.version == Version::HTTP_2 && !self.request.is_grpc();
+        let wants_events = || {
+            head.method == Method::GET
+                && fields::has_element(&head.headers, header::ACCEPT, "text/event-stream")
+        };
+        let demand = Demand {
+            bytes: intake.data.len()
+                + if may_send_more {
+                    STREAM_WINDOW_BYTES as usize
+                } else {
+                    0
+                },
+            deadline,
+            session: self.request.wants_upgrade() || wants_events(),
+        };
+        let mut waiter =
+            match self
+                .service
+                .engine
+                .admit(&self.in_force.policy, self.classified, demand)
+            {
+                Admission::Admitted(permit) => return Ok(Some(permit)),
+                Admission::Refused(refusal) => return Err(Problem::Refused(refusal)),
+                Admission::Waiting(waiter) => Box::new(waiter),
+            };
+        self.service.someone_waits();
+        poll_fn(|cx| match self.client.poll_gone(cx) {
+            Poll::Ready(()) => Poll::Ready(Ok(None)),
+            Poll::Pending => Pin::new(&mut *waiter)
+                .poll(cx)
+                .map_ok(Some)
+                .map_err(Problem::Refused),
+        })
+        .await
+    }
+
+    fn check_breaker(&self, permit: &Permit) -> Result<(), Problem> {
+        let Classified {
+            class,
+            health,
+            route,
+            ..
+        } = *self.classified;
+        let is_exempt =
+            health || class.is_protected() || self.in_force.policy.mode() == Mode::Observe;
+        match self.in_force.upstream(route).pass(permit.flow(), is_exempt) {
+            Pass::Go => Ok(()),
+            Pass::Stop(Fault::Unreachable) => Err(Problem::UpstreamUnreachable),
+            Pass::Stop(Fault::Failed) => Err(Problem::Refused(Refusal::new(
+                Code::RetryLater,
+                Resource::Upstream,
+            ))),
+        }
+    }
+
+    /// Ends a response that has begun and cannot be completed.
+    fn break_off(&mut self, problem: Problem) {
+        self.meters.problem(problem);
+        if self.request.is_grpc() {
+            let trailers = fields::collect(|emit| problem.emit_grpc_status(emit));
+            self.client.send(Frame::End(Some(Box::new(trailers))));
+        } else {
+            self.client.abort();
+        }
+    }
+
+    fn count_response(&self, status: StatusCode, is_session: bool) {
+        self.meters
+            .responded(status, (!is_session).then(|| self.arrived.elapsed()));
+    }
+}

@@ -1,0 +1,84 @@
+//! The minimum rate of a transfer that holds a seat.
+//!
+//! A client has a store of patience. Time spent waiting on it drains the store, and bytes that it
+//! moves refill it. A client with none left is cut off, but only while others wait for a seat.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::client::PATIENCE;
+
+/// A poor mobile connection does better.
+const MIN_BYTES_PER_SEC: u64 = 16 * 1024;
+
+/// How often a client with no patience left is looked at again.
+const RECHECK: Duration = Duration::from_millis(100);
+
+#[derive(Debug)]
+pub struct Pace {
+    patience: Duration,
+    waiting_since: Option<Instant>,
+    waited: Duration,
+}
+
+impl Pace {
+    pub fn new() -> Self {
+        Self {
+            patience: PATIENCE,
+            waiting_since: None,
+            waited: Duration::ZERO,
+        }
+    }
+
+    /// Ends the wait, if there was one.
+    pub fn wake(&mut self, now: Instant) {
+        if let Some(since) = self.waiting_since.take() {
+            self.patience = self.patience.saturating_sub(now - since);
+            self.waited += now - since;
+        }
+    }
+
+    pub fn moved(&mut self, bytes: usize) {
+        let earned = Duration::from_micros(bytes as u64 * 1_000_000 / MIN_BYTES_PER_SEC);
+        self.patience = (self.patience + earned).min(PATIENCE);
+    }
+
+    /// Begins a wait on the client, and returns when to look again.
+    pub fn wait(&mut self, now: Instant) -> Instant {
+        self.waiting_since = Some(now);
+        now + self.patience.max(RECHECK)
+    }
+
+    pub fn is_too_slow(&self) -> bool {
+        self.patience.is_zero()
+    }
+
+    pub fn waited(&self) -> Duration {
+        self.waited
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn seconds_until_too_slow(bytes_per_sec: usize) -> Option<u64> {
+        let (mut pace, start) = (Pace::new(), Instant::now());
+        pace.moved(1 << 30);
+        (1..=100).find(|&second| {
+            pace.wait(start + Duration::from_secs(second - 1));
+            pace.wake(start + Duration::from_secs(second));
+            let too_slow = pace.is_too_slow();
+            pace.moved(bytes_per_sec);
+            too_slow
+        })
+    }
+
+    #[test]
+    fn a_fast_start_buys_no_long_stall() {
+        assert_eq!(seconds_until_too_slow(0), Some(5));
+        assert_eq!(seconds_until_too_slow(8 * 1024), Some(9));
+        assert_eq!(seconds_until_too_slow(16 * 1024), None);
+    }
+}

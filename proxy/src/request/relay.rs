@@ -1,0 +1,430 @@
+//! Moves one request and its response between any client and any backend, both ways at once.
+
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::{Method, StatusCode, header};
+use pingora_http::ResponseHeader;
+use tidegate_policy::document::OnClientAbort;
+use tidegate_policy::engine::Outcome;
+use tokio::time::Instant;
+
+use super::buffers::Lease;
+use super::intake::{BROKEN_BODY, Intake, SMALL_BODY_BYTES};
+use super::pace::Pace;
+use super::seat::{Seat, SetBy};
+use crate::client::problem::Problem;
+use crate::client::{Client, Head, Request};
+use crate::clock::Alarm;
+use crate::transport::{Body, CHUNK_BYTES, Frame, fields};
+use crate::upstream::backend::{Backend, NoHead};
+use crate::upstream::outbound::emit_brownout;
+
+/// A response up to this size is taken from the backend however slowly the client reads.
+const ABSORBED_BYTES: usize = 1024 * 1024;
+
+/// How long nothing may move, unless the route says. Slow reports and long polls fit in this.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
+const SESSION_IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
+/// Once the client has left, nobody is helped by waiting that long.
+const ABANDONED_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+/// A backend that was told that the client's bytes have stopped needs only to notice.
+const CLOSING_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How an attempt ended.
+#[derive(Clone, Copy, Debug)]
+pub enum Ending {
+    /// The backend has finished. The client may have yet to take the rest.
+    Complete,
+    /// The client has left, and the backend was not waited for.
+    Cancelled,
+    NoHead(NoHead),
+    Failed(Problem),
+}
+
+pub struct Relay<'a, 'g, C> {
+    pub client: &'a mut C,
+    pub backend: &'a mut dyn Backend,
+    pub request: &'a Request,
+    pub intake: &'a mut Intake<'g>,
+    pub seat: &'a mut Seat<'g>,
+    pub lease: &'a mut Lease<'g>,
+    pub progress: &'a mut Progress,
+}
+
+/// How far a request has come. It outlives an attempt.
+#[derive(Debug)]
+pub struct Progress {
+    /// The final head that the client was sent.
+    pub response: Option<(StatusCode, Body)>,
+    /// Once any of the body has been read after admission, and so cannot be sent again: its bytes.
+    pub streamed: Option<usize>,
+    pub presence: Presence,
+    upload: Upload,
+    downloaded: bool,
+    /// The backend would send more, but the client has not taken enough.
+    blocked: bool,
+    moved_at: Instant,
+    pace: Pace,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Here,
+    /// It has stopped sending. Nearly always it has left, but it may still be listening.
+    Silent,
+    Gone,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Upload {
+    Open,
+    Ended,
+    /// The backend takes no more. It may still answer.
+    Declined,
+    /// The client's body broke off.
+    Broken,
+}
+
+impl Progress {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            response: None,
+            streamed: None,
+            presence: Presence::Here,
+            upload: Upload::Open,
+            downloaded: false,
+            blocked: false,
+            moved_at: now,
+            pace: Pace::new(),
+        }
+    }
+
+    fn is_tunnel(&self) -> bool {
+        matches!(self.response, Some((_, Body::Tunnel)))
+    }
+}
+
+impl<C: Client> Relay<'_, '_, C> {
+    /// Sends what is in hand of the body.
+    pub fn begin(&mut self) {
+        self.backend.send(Frame::Data(self.intake.data.clone()));
+        self.progress.upload = Upload::Open;
+        if let Some(end) = self.intake.end.clone() {
+            self.backend.send(end);
+            self.progress.upload = Upload::Ended;
+        }
+    }
+
+    pub fn poll(&mut self, cx: &mut Context<'_>, alarm: &mut Alarm) -> Poll<Ending> {
+        loop {
+            let now = Instant::now();
+            self.progress.pace.wake(now);
+            if let Err(ending) = self.advance(cx, now).and_then(|()| self.check_time(now)) {
+                return Poll::Ready(ending);
+            }
+            let mut wake_at = self.idle_deadline();
+            if let Some((deadline, _)) = self.seat.deadline {
+                wake_at = wake_at.min(deadline);
+            }
+            if self.must_keep_pace() {
+                wake_at = wake_at.min(self.progress.pace.wait(now));
+            }
+            std::task::ready!(alarm.poll_until(cx, wake_at));
+        }
+    }
+
+    /// Moves all that can move now. `Err` is any ending, good or bad.
+    fn advance(&mut self, cx: &mut Context<'_>, now: Instant) -> Result<(), Ending> {
+        self.upload(cx, now);
+        if self.progress.response.is_none() {
+            self.await_head(cx, now)?;
+            if self.progress.is_tunnel() {
+                self.upload(cx, now);
+            }
+        }
+        if self.progress.response.is_some() {
+            self.download(cx, now)?;
+        }
+        if self.progress.downloaded && !self.wants_rest_of_upload() {
+            return Err(Ending::Complete);
+        }
+        self.flush_client(cx);
+        let is_reading = self.progress.upload == Upload::Open || self.progress.is_tunnel();
+        if self.progress.presence == Presence::Here
+            && !is_reading
+            && self.client.poll_gone(cx).is_ready()
+        {
+            // Before the response, an HTTP/1 client may only be saying that its request is whole.
+            let is_certain = self.progress.response.is_some()
+                || self.request.head.version == http::Version::HTTP_2;
+            self.leave(if is_certain {
+                Presence::Gone
+            } else {
+                Presence::Silent
+            });
+        }
+        if self.should_cancel() {
+            return Err(Ending::Cancelled);
+        }
+        if self.progress.blocked
+            && (self.progress.presence == Presence::Gone || self.client.backlog() < CHUNK_BYTES)
+        {
+            // That flush made room, and nothing else would wake the download.
+            cx.waker().wake_by_ref();
+        }
+        Ok(())
+    }
+
+    fn upload(&mut self, cx: &mut Context<'_>, now: Instant) {
+        while matches!(
+            self.progress.upload,
+            Upload::Open | Upload::Ended | Upload::Broken
+        ) {
+            if let Poll::Ready(Err(_)) = self.backend.poll_flush(cx) {
+                if self.progress.upload != Upload::Broken {
+                    self.progress.upload = Upload::Declined;
+                }
+                return;
+            }
+            if self.progress.upload != Upload::Open || self.backend.backlog() >= CHUNK_BYTES {
+                return;
+            }
+            let Poll::Ready(frame) = self.client.poll_frame(cx) else {
+                return;
+            };
+            self.progress.moved_at = now;
+            let streamed = self.progress.streamed.get_or_insert(0);
+            match &frame {
+                Ok(Frame::Data(data)) => {
+                    *streamed += data.len();
+                    self.progress.pace.moved(data.len());
+                }
+                Ok(Frame::End(_)) => self.progress.upload = Upload::Ended,
+                Err(_) => self.progress.upload = Upload::Broken,
+            }
+            if self.progress.upload != Upload::Open || *streamed > SMALL_BODY_BYTES {
+                self.intake.early_start = None;
+            }
+            match frame {
+                Ok(frame) => self.backend.send(frame),
+                Err(_) => {
+                    self.backend.break_off();
+                    self.leave(Presence::Gone);
+                }
+            }
+        }
+    }
+
+    fn await_head(&mut self, cx: &mut Context<'_>, now: Instant) -> Result<(), Ending> {
+        while let Poll::Ready(head) = self.backend.poll_head(cx) {
+            if self.progress.upload == Upload::Broken {
+                return Err(Ending::Failed(BROKEN_BODY));
+            }
+            let (response, body) = head.map_err(Ending::NoHead)?;
+            self.progress.moved_at = now;
+            let status = response.status;
+            if status.is_informational() && body != Body::Tunnel {
+                let is_repeat = status == StatusCode::CONTINUE && self.intake.continued;
+                if !is_repeat && self.client.backlog() < CHUNK_BYTES {
+                    forward_head(self.client, response, body, 0);
+                }
+                continue;
+            }
+
+            let is_event_stream = self.request.head.method == Method::GET
+                && status == StatusCode::OK
+                && fields::has_content_type(&response.headers, "text/event-stream");
+            if body == Body::Tunnel || is_event_stream {
+                self.seat.become_session().map_err(Ending::Failed)?;
+            }
+            if let Some(outcome) = failure(response) {
+                self.seat.report(outcome, self.progress.pace.waited());
+            }
+            forward_head(self.client, response, body, self.seat.brownout());
+            self.intake.early_start = None;
+            self.progress.response = Some((status, body));
+            if body == Body::Tunnel {
+                self.progress.upload = Upload::Open;
+            }
+            break;
+        }
+        Ok(())
+    }
+
+    fn download(&mut self, cx: &mut Context<'_>, now: Instant) -> Result<(), Ending> {
+        self.progress.blocked = false;
+        while !self.progress.downloaded {
+            if self.client.backlog() >= CHUNK_BYTES {
+                self.flush_client(cx);
+                self.progress.blocked =
+                    self.progress.presence != Presence::Gone && !self.has_room();
+            }
+            if self.progress.blocked || self.should_cancel() {
+                break;
+            }
+            let frame = match self.progress.response {
+                Some((_, Body::None)) => Ok(Frame::End(None)),
+                _ => match self.backend.poll_frame(cx) {
+                    Poll::Ready(frame) => frame,
+                    Poll::Pending => break,
+                },
+            };
+            let frame =
+                frame.map_err(|_| self.blame_backend(Outcome::Failure, Problem::UpstreamFailed))?;
+            // A stream's work shows in its first byte: its head often comes at once.
+            self.seat
+                .report(Outcome::Success, self.progress.pace.waited());
+            self.progress.moved_at = now;
+            match &frame {
+                Frame::Data(data) => self.progress.pace.moved(data.len()),
+                Frame::End(_) => self.progress.downloaded = true,
+            }
+            if self.progress.presence != Presence::Gone {
+                self.client.send(frame);
+            }
+        }
+        Ok(())
+    }
+
+    fn has_room(&mut self) -> bool {
+        let backlog = self.client.backlog();
+        let could_fit = match self.progress.response {
+            Some((_, Body::Sized(length))) => length <= ABSORBED_BYTES as u64,
+            _ => backlog < ABSORBED_BYTES && !self.seat.is_session(),
+        };
+        backlog < CHUNK_BYTES || (could_fit && self.lease.cover(backlog + CHUNK_BYTES))
+    }
+
+    fn flush_client(&mut self, cx: &mut Context<'_>) {
+        if self.progress.presence != Presence::Gone
+            && let Poll::Ready(Err(_)) = self.client.poll_flush(cx)
+        {
+            self.leave(Presence::Gone);
+        }
+    }
+
+    fn leave(&mut self, presence: Presence) {
+        self.progress.presence = presence;
+        self.seat.client_left();
+    }
+
+    /// A backend that said yes early, as in "202, keep sending", is still owed the body.
+    fn wants_rest_of_upload(&self) -> bool {
+        let accepted = self
+            .progress
+            .response
+            .is_some_and(|(status, _)| status.is_success());
+        let is_owed = match self.progress.upload {
+            Upload::Open => true,
+            Upload::Ended => self.backend.backlog() > 0,
+            Upload::Declined | Upload::Broken => false,
+        };
+        accepted && is_owed && !self.request.is_grpc()
+    }
+
+    fn should_cancel(&self) -> bool {
+        let is_streaming = self.progress.response.is_some_and(|(_, body)| match body {
+            Body::None => false,
+            Body::Sized(length) => length > ABSORBED_BYTES as u64,
+            Body::Streamed | Body::Tunnel => true,
+        });
+        match (self.progress.presence, self.seat.route.on_client_abort) {
+            (Presence::Here, _) => false,
+            (presence, _) if self.seat.is_session() => {
+                presence == Presence::Gone || self.progress.response.is_none()
+            }
+            (_, Some(chosen)) => chosen == OnClientAbort::Cancel,
+            (Presence::Silent, None) => false,
+            (Presence::Gone, None) => is_streaming || self.request.is_grpc(),
+        }
+    }
+
+    fn waits_on_client(&self) -> bool {
+        let awaits_body = self.progress.upload == Upload::Open && self.backend.backlog() == 0;
+        // In a call or a tunnel, a client with nothing to say is not slow.
+        self.progress.blocked
+            || (awaits_body && !self.request.is_grpc() && !self.progress.is_tunnel())
+    }
+
+    fn must_keep_pace(&self) -> bool {
+        self.waits_on_client() && !self.seat.is_session()
+    }
+
+    fn idle_deadline(&self) -> Instant {
+        let progress = &self.progress;
+        let is_closing = progress.upload == Upload::Broken
+            || (progress.is_tunnel() && progress.upload != Upload::Open);
+        let usual = match progress.presence {
+            _ if is_closing => CLOSING_IDLE_TIMEOUT,
+            _ if self.seat.is_session() => SESSION_IDLE_TIMEOUT,
+            Presence::Here => IDLE_TIMEOUT,
+            Presence::Silent | Presence::Gone => ABANDONED_IDLE_TIMEOUT,
+        };
+        progress.moved_at
+            + self
+                .seat
+                .route
+                .idle_timeout
+                .filter(|_| !is_closing)
+                .unwrap_or(usual)
+    }
+
+    fn check_time(&mut self, now: Instant) -> Result<(), Ending> {
+        if self.must_keep_pace() && self.progress.pace.is_too_slow() && self.seat.contended() {
+            return Err(Ending::Failed(Problem::ClientTooSlow));
+        }
+        let overdue = self.seat.deadline.filter(|(deadline, _)| now >= *deadline);
+        if overdue.is_none() && now < self.idle_deadline() {
+            return Ok(());
+        }
+        Err(match overdue {
+            _ if self.progress.upload == Upload::Broken => Ending::Failed(BROKEN_BODY),
+            _ if self.waits_on_client() => Ending::Failed(Problem::ClientTooSlow),
+            Some((_, SetBy::Client)) => Ending::Failed(Problem::UpstreamTimeout),
+            _ => self.blame_backend(Outcome::Timeout, Problem::UpstreamTimeout),
+        })
+    }
+
+    fn blame_backend(&mut self, outcome: Outcome, problem: Problem) -> Ending {
+        self.seat.report(outcome, self.progress.pace.waited());
+        Ending::Failed(problem)
+    }
+}
+
+/// What a head says of the backend, if that is not good.
+fn failure(response: &ResponseHeader) -> Option<Outcome> {
+    match response.status.as_u16() {
+        503 => Some(Outcome::Busy),
+        500 | 502 | 504 => Some(Outcome::Failure),
+        // A gRPC call that fails before its first message says so in the head.
+        _ => match response.headers.get("grpc-status")?.as_bytes() {
+            b"14" => Some(Outcome::Busy),
+            b"2" | b"13" => Some(Outcome::Failure),
+            _ => None,
+        },
+    }
+}
+
+fn forward_head(client: &mut impl Client, response: &ResponseHeader, body: Body, brownout: u8) {
+    let reason = response.get_reason_phrase().unwrap_or_default();
+    client.send_head(
+        Head {
+            status: response.status,
+            reason,
+            body,
+        },
+        |emit| {
+            let spellings = response.case_header_iter().map(|(name, _)| name.as_slice());
+            for (_, name, value) in fields::end_to_end(&response.headers, spellings, |_| false) {
+                emit(name, value.as_bytes());
+            }
+            if body == Body::Tunnel {
+                for protocol in response.headers.get_all(header::UPGRADE) {
+                    emit(b"Upgrade", protocol.as_bytes());
+                }
+            }
+            emit_brownout(brownout, emit);
+        },
+    );
+}

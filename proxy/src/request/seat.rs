@@ -1,0 +1,95 @@
+//! An admitted request's permit, and what it reports to the limit and the breaker.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidegate_policy::document::Route;
+use tidegate_policy::engine::{Outcome, Permit};
+use tidegate_policy::upstream::Fault;
+use tokio::time::Instant;
+
+use crate::client::problem::Problem;
+use crate::upstream::Upstream;
+use crate::upstream::address::Address;
+
+pub struct Seat<'a> {
+    pub route: &'a Route,
+    pub upstream: &'a Upstream,
+    /// Where the latest attempt went, unless it could not connect.
+    pub address: Option<Arc<Address>>,
+    pub deadline: Option<(Instant, SetBy)>,
+    permit: Permit,
+    is_health: bool,
+    is_session: bool,
+    reported: bool,
+}
+
+/// A deadline of the client's choosing says nothing of the backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SetBy {
+    Route,
+    Client,
+}
+
+impl<'a> Seat<'a> {
+    pub fn new(permit: Permit, route: &'a Route, upstream: &'a Upstream, is_health: bool) -> Self {
+        Self {
+            route,
+            upstream,
+            address: None,
+            deadline: None,
+            permit,
+            is_health,
+            is_session: route.session == Some(true) && !is_health,
+            reported: false,
+        }
+    }
+
+    /// Only the first report counts.
+    pub fn report(&mut self, outcome: Outcome, waited_on_client: Duration) {
+        if std::mem::replace(&mut self.reported, true) {
+            return;
+        }
+        self.permit.discount(waited_on_client);
+        self.permit.record(outcome);
+        let result = match outcome {
+            // A probe often passes while all else fails, and some applications answer blocked
+            // bots with 503. Neither is the breaker's business.
+            _ if self.is_health => return,
+            Outcome::Busy => return,
+            Outcome::Success => Ok(()),
+            Outcome::Failure | Outcome::Timeout if self.address.is_none() => {
+                Err(Fault::Unreachable)
+            }
+            Outcome::Failure | Outcome::Timeout => Err(Fault::Failed),
+        };
+        self.upstream
+            .record(self.address.as_deref(), self.permit.flow(), result);
+    }
+
+    /// Moves to a session slot, unless the route says `session: false`.
+    pub fn become_session(&mut self) -> Result<(), Problem> {
+        if self.route.session.is_none() && !self.is_health {
+            self.permit.become_session().map_err(Problem::Refused)?;
+            self.is_session = true;
+            self.report(Outcome::Success, Duration::ZERO);
+        }
+        Ok(())
+    }
+
+    pub fn is_session(&self) -> bool {
+        self.is_session
+    }
+
+    pub fn client_left(&mut self) {
+        self.permit.client_left();
+    }
+
+    pub fn contended(&self) -> bool {
+        self.permit.contended()
+    }
+
+    pub fn brownout(&self) -> u8 {
+        self.permit.brownout()
+    }
+}

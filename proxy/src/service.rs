@@ -1,0 +1,125 @@
+//! What every request shares: the engine, the upstreams and the policy in force.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use tidegate_policy::document::{Policy, Route};
+use tidegate_policy::engine::Engine;
+use tokio::sync::{Notify, Semaphore};
+
+use crate::admin::hints::Hints;
+use crate::admin::meters::Meters;
+use crate::config::address::DEFAULT_UPSTREAM;
+use crate::request::TrustedProxies;
+use crate::request::buffers::Buffers;
+use crate::request::intake::EARLY_STARTS;
+use crate::upstream::Upstream;
+
+const BUSY_TICK: Duration = Duration::from_millis(10);
+const IDLE_TICK: Duration = Duration::from_millis(250);
+
+pub struct Service {
+    pub engine: Engine,
+    pub upstreams: Vec<Arc<Upstream>>,
+    pub trusted_proxies: TrustedProxies,
+    pub buffers: Buffers,
+    pub early_starts: Semaphore,
+    pub hints: Hints,
+    in_force: ArcSwap<InForce>,
+    waiters: Notify,
+    stopping: AtomicBool,
+}
+
+/// A policy, with what is looked up by its indices. A request keeps the one it began with.
+pub struct InForce {
+    pub policy: Arc<Policy>,
+    pub meters: Meters,
+    upstreams: Vec<Arc<Upstream>>,
+}
+
+impl InForce {
+    fn new(policy: Arc<Policy>, configured: &[Arc<Upstream>]) -> Result<Self, String> {
+        Ok(Self {
+            upstreams: upstreams_of(&policy, configured)?,
+            meters: Meters::new(&policy),
+            policy,
+        })
+    }
+
+    pub fn upstream(&self, route: &Route) -> &Upstream {
+        &self.upstreams[route.upstream]
+    }
+}
+
+/// The configured upstream for each one that `policy` names, in its order.
+pub fn upstreams_of(
+    policy: &Policy,
+    configured: &[Arc<Upstream>],
+) -> Result<Vec<Arc<Upstream>>, String> {
+    let find = |name: &String| {
+        let found = configured.iter().find(|upstream| upstream.name == *name);
+        found.cloned().ok_or_else(|| match name.as_str() {
+            DEFAULT_UPSTREAM => "requests that no route sends elsewhere have no upstream: add --upstream ADDR".into(),
+            _ => format!("a route names the upstream {name}, which has no address: add --upstream {name}=ADDR"),
+        })
+    };
+    policy.upstreams().iter().map(find).collect()
+}
+
+impl Service {
+    pub fn new(
+        engine: Engine,
+        upstreams: Vec<Arc<Upstream>>,
+        trusted_proxies: TrustedProxies,
+    ) -> Result<Self, String> {
+        Ok(Self {
+            in_force: ArcSwap::from_pointee(InForce::new(engine.policy(), &upstreams)?),
+            engine,
+            upstreams,
+            trusted_proxies,
+            buffers: Buffers::default(),
+            early_starts: Semaphore::new(EARLY_STARTS),
+            hints: Hints::default(),
+            waiters: Notify::new(),
+            stopping: AtomicBool::new(false),
+        })
+    }
+
+    pub fn in_force(&self) -> Arc<InForce> {
+        self.in_force.load_full()
+    }
+
+    /// Applies a policy that [`upstreams_of`] has accepted.
+    pub fn reload(&self, policy: Policy) {
+        self.engine.reload(policy);
+        self.hints.policy_changed();
+        match InForce::new(self.engine.policy(), &self.upstreams) {
+            Ok(in_force) => self.in_force.store(Arc::new(in_force)),
+            Err(cause) => tracing::error!("cannot route by the new policy: {cause}"),
+        }
+    }
+
+    pub fn someone_waits(&self) {
+        self.waiters.notify_one();
+    }
+
+    /// Lets time pass in the engine: closely while requests wait, and seldom otherwise.
+    pub async fn keep_time(self: Arc<Self>) {
+        loop {
+            if !self.engine.tick() {
+                let _ = tokio::time::timeout(IDLE_TICK, self.waiters.notified()).await;
+            }
+            tokio::time::sleep(BUSY_TICK).await;
+        }
+    }
+
+    pub fn begin_stopping(&self) {
+        self.stopping.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,90 @@
+//! Header fields on their way through the proxy.
+
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+
+/// Receives the fields of a head that is being written, as name and value.
+///
+/// Heads are written field by field from the one that was received, so none is ever copied.
+pub type Emit<'a> = &'a mut dyn FnMut(&[u8], &[u8]);
+
+/// The elements of a field that holds a comma-separated list.
+pub fn elements(
+    headers: &HeaderMap,
+    name: impl header::AsHeaderName,
+) -> impl DoubleEndedIterator<Item = &[u8]> {
+    let lines = headers.get_all(name).into_iter();
+    lines
+        .flat_map(|line| line.as_bytes().split(|&byte| byte == b','))
+        .map(<[u8]>::trim_ascii)
+        .filter(|element| !element.is_empty())
+}
+
+pub fn has_element(headers: &HeaderMap, name: HeaderName, wanted: &str) -> bool {
+    elements(headers, name).any(|element| element.eq_ignore_ascii_case(wanted.as_bytes()))
+}
+
+pub fn starts_with(text: &[u8], prefix: &str) -> bool {
+    text.get(..prefix.len())
+        .is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
+}
+
+pub fn has_content_type(headers: &HeaderMap, prefix: &str) -> bool {
+    headers
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|value| starts_with(value.as_bytes(), prefix))
+}
+
+pub fn content_length(headers: &HeaderMap) -> Option<u64> {
+    let first = elements(headers, header::CONTENT_LENGTH).next()?;
+    str::from_utf8(first).ok()?.parse().ok()
+}
+
+/// The fields that are meant for the far end, each with its name as the sender spelled it.
+///
+/// `Connection` cannot name away `Content-Length`, or a field that `is_kept`.
+pub fn end_to_end<'a>(
+    headers: &'a HeaderMap,
+    mut spellings: impl Iterator<Item = &'a [u8]>,
+    is_kept: impl Fn(&HeaderName) -> bool,
+) -> impl Iterator<Item = (&'a HeaderName, &'a [u8], &'a HeaderValue)> {
+    let named_away: Vec<HeaderName> = elements(headers, header::CONNECTION)
+        .filter(|name| !name.eq_ignore_ascii_case(b"keep-alive"))
+        .filter_map(|name| HeaderName::from_bytes(name).ok())
+        .filter(|name| headers.contains_key(name))
+        .filter(|name| name != header::CONTENT_LENGTH && !is_kept(name))
+        .take(MAX_NAMED_AWAY)
+        .collect();
+    headers.iter().filter_map(move |(name, value)| {
+        let spelling = spellings.next().unwrap_or(name.as_ref());
+        let passes = !is_hop_by_hop(name) && !named_away.contains(name);
+        passes.then_some((name, spelling, value))
+    })
+}
+
+/// As many fields as an HTTP/1 head can have.
+const MAX_NAMED_AWAY: usize = 256;
+
+fn is_hop_by_hop(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "connection"
+            | "keep-alive"
+            | "proxy-connection"
+            | "te"
+            | "transfer-encoding"
+            | "upgrade"
+            | "http2-settings"
+    )
+}
+
+/// Collects emitted fields, for HTTP/2.
+pub fn collect(fields: impl FnOnce(Emit<'_>)) -> HeaderMap {
+    let mut headers = HeaderMap::with_capacity(16);
+    fields(&mut |name, value| {
+        let field = (HeaderName::from_bytes(name), HeaderValue::from_bytes(value));
+        if let (Ok(name), Ok(value)) = field {
+            headers.append(name, value);
+        }
+    });
+    headers
+}

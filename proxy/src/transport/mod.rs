@@ -1,0 +1,55 @@
+//! What both sides of the proxy share: sockets, and HTTP bodies moving over them.
+
+pub mod fields;
+pub mod http1;
+pub mod http2;
+pub mod tls;
+pub mod wire;
+
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::HeaderMap;
+
+/// How much is moved at a time, and how much may wait for a peer before the relay stops reading.
+pub const CHUNK_BYTES: usize = 64 * 1024;
+
+/// A piece of a body.
+#[derive(Clone, Debug)]
+pub enum Frame {
+    Data(Bytes),
+    /// The end, with any trailers.
+    End(Option<Box<HeaderMap>>),
+}
+
+/// What follows a head.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Body {
+    None,
+    /// As many bytes as `Content-Length` says.
+    Sized(u64),
+    /// Until the sender says that it has ended.
+    Streamed,
+    /// Another protocol, after a 101.
+    Tunnel,
+}
+
+/// The peer went away, or broke the protocol.
+#[derive(Clone, Copy, Debug)]
+pub struct Broken;
+
+/// One peer of an exchange, client or backend, in any version of HTTP.
+///
+/// Sending never blocks: it adds to a backlog that `poll_flush` works off. One task can therefore
+/// serve both directions, and a peer that is not reading cannot stop the other direction.
+pub trait Side {
+    /// The next piece of the peer's body. Not to be called again after the end or an error.
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Broken>>;
+
+    fn send(&mut self, frame: Frame);
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>>;
+
+    /// Bytes that were sent and that the peer has not taken yet.
+    fn backlog(&self) -> usize;
+}

@@ -1,0 +1,45 @@
+//! The backend's side of one attempt at a request.
+
+use std::task::{Context, Poll};
+
+use http::{Method, StatusCode};
+use pingora_http::ResponseHeader;
+
+use crate::client::may_have_body;
+use crate::transport::{Body, Side, fields};
+
+/// A backend that has been sent a request's head.
+pub trait Backend: Side + Send {
+    /// The next response head, informational or final, and what follows it.
+    fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<(&ResponseHeader, Body), NoHead>>;
+
+    /// Tells the backend that the request's body will not be completed.
+    fn break_off(&mut self);
+
+    /// After [`NoHead::Closed`]: whether the request provably arrived after the backend closed.
+    fn missed_request(&self) -> bool;
+
+    /// Keeps the connection for another request, if it can serve one. Dropping closes it.
+    fn recycle(self: Box<Self>);
+}
+
+/// Why no response came.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoHead {
+    /// The backend said that it has not acted on the request.
+    Unprocessed,
+    /// The connection ended before any byte of a response.
+    Closed { reused: bool },
+    /// What came was not a whole, valid head.
+    Invalid,
+}
+
+/// What follows a response's head. `is_open` says whether the protocol leaves room for a body.
+pub fn body_of(response: &ResponseHeader, method: &Method, is_open: bool) -> Body {
+    match (response.status, fields::content_length(&response.headers)) {
+        (StatusCode::SWITCHING_PROTOCOLS, _) => Body::Tunnel,
+        (status, _) if !may_have_body(status) || method == Method::HEAD || !is_open => Body::None,
+        (_, Some(length)) => Body::Sized(length),
+        (_, None) => Body::Streamed,
+    }
+}

@@ -1,0 +1,175 @@
+//! Makes a connection to a backend, with verified TLS if it asks for that.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use miette::{IntoDiagnostic, Result, ensure};
+use pingora_core::protocols::l4::stream::Stream as PlainStream;
+use pingora_core::protocols::tls::client::handshake;
+use pingora_core::protocols::{ALPN, Ssl};
+use rustls::sign::SingleCertAndKey;
+use rustls::{ClientConfig, RootCertStore};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_rustls::TlsConnector;
+
+use crate::config::address::{Host, Place, Scheme, Target};
+use crate::transport::tls;
+use crate::transport::wire::{self, Wire};
+
+/// Outlasts one lost SYN, which is sent again after a second.
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "TLS to upstreams")]
+#[group(id = "upstream-tls")]
+pub struct Options {
+    /// Trust these certificate authorities, and not the system's
+    #[arg(long, env = "TIDEGATE_UPSTREAM_CA", value_name = "FILE")]
+    upstream_ca: Option<PathBuf>,
+
+    /// Show this client certificate
+    #[arg(long, env = "TIDEGATE_UPSTREAM_CERT", value_name = "FILE")]
+    upstream_cert: Option<PathBuf>,
+
+    /// The client certificate's key
+    #[arg(long, env = "TIDEGATE_UPSTREAM_KEY", value_name = "FILE")]
+    upstream_key: Option<PathBuf>,
+
+    /// Expect this name in the certificate, and not the upstream's host
+    #[arg(long, env = "TIDEGATE_UPSTREAM_SERVER_NAME", value_name = "NAME")]
+    upstream_server_name: Option<String>,
+}
+
+pub struct Dialer {
+    /// Absent if no upstream is https.
+    connectors: Option<Arc<ArcSwap<Connectors>>>,
+    server_name: Option<String>,
+}
+
+struct Connectors {
+    any_version: TlsConnector,
+    http1_only: TlsConnector,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Speak {
+    Http1,
+    Http2,
+    /// HTTP/2 if TLS agrees on it.
+    Either,
+}
+
+impl Dialer {
+    pub fn new(options: &Options, uses_tls: bool) -> Result<Self> {
+        let files = [
+            &options.upstream_ca,
+            &options.upstream_cert,
+            &options.upstream_key,
+        ];
+        let files: Vec<_> = files.into_iter().flatten().cloned().collect();
+        ensure!(
+            uses_tls || (files.is_empty() && options.upstream_server_name.is_none()),
+            help = "write the upstream as https://HOST:PORT",
+            "TLS to upstreams is configured, but no upstream uses it"
+        );
+        ensure!(
+            options.upstream_cert.is_some() == options.upstream_key.is_some(),
+            "--upstream-cert and --upstream-key go together"
+        );
+        let server_name = options.upstream_server_name.clone();
+        let options = options.clone();
+        let load = || tls::keep_current(files, move || connectors(&options));
+        Ok(Self {
+            connectors: uses_tls.then(load).transpose()?,
+            server_name,
+        })
+    }
+
+    /// The connection, and whether it is to speak HTTP/2. The error is for the operator's log.
+    pub async fn dial(
+        &self,
+        target: &Target,
+        place: &Place,
+        speak: Speak,
+    ) -> Result<(Wire, bool), String> {
+        let dial = async {
+            let plain = connect(place).await.map_err(|error| error.to_string())?;
+            let (Scheme::Https, Some(connectors)) = (target.scheme, &self.connectors) else {
+                return Ok((Wire::new(Box::new(plain)), speak == Speak::Http2));
+            };
+            let connector = match speak {
+                Speak::Http1 => connectors.load().http1_only.clone(),
+                Speak::Http2 | Speak::Either => connectors.load().any_version.clone(),
+            };
+            let secured = handshake(&connector, &self.server_name(target), plain).await;
+            let secured = secured.map_err(|error| error.to_string())?;
+            let is_http2 = secured.selected_alpn_proto() == Some(ALPN::H2);
+            Ok((Wire::new(Box::new(secured)), is_http2))
+        };
+        let timed = tokio::time::timeout(CONNECT_TIMEOUT, dial).await;
+        timed.map_err(|_| format!("no connection within {CONNECT_TIMEOUT:?}"))?
+    }
+
+    fn server_name(&self, target: &Target) -> String {
+        self.server_name
+            .clone()
+            .unwrap_or_else(|| match &target.host {
+                Host::Name { name, .. } => name.clone(),
+                Host::Fixed(Place::Tcp(address)) => address.ip().to_string(),
+                Host::Fixed(Place::Unix(_)) => target.authority(),
+            })
+    }
+}
+
+async fn connect(place: &Place) -> std::io::Result<PlainStream> {
+    Ok(match place {
+        Place::Tcp(address) => {
+            let stream = TcpStream::connect(address).await?;
+            wire::tune((&stream).into())?;
+            stream.into()
+        }
+        Place::Unix(path) => UnixStream::connect(path).await?.into(),
+    })
+}
+
+fn connectors(options: &Options) -> Result<Connectors> {
+    let roots = match &options.upstream_ca {
+        Some(file) => tls::roots(file)?,
+        None => {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            ensure!(
+                !roots.is_empty(),
+                help = "name the upstream's authority with --upstream-ca",
+                "this system has no certificate authorities to verify an https upstream with"
+            );
+            roots
+        }
+    };
+    let builder = ClientConfig::builder_with_provider(tls::provider())
+        .with_safe_default_protocol_versions()
+        .into_diagnostic()?
+        .with_root_certificates(roots);
+    let config = match options
+        .upstream_cert
+        .as_ref()
+        .zip(options.upstream_key.as_ref())
+    {
+        Some((chain, key)) => {
+            let identity = SingleCertAndKey::from(tls::identity(chain, key)?);
+            builder.with_client_cert_resolver(Arc::new(identity))
+        }
+        None => builder.with_no_client_auth(),
+    };
+    let offering = |protocols: &[&[u8]]| {
+        let mut config = config.clone();
+        config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
+        TlsConnector::from(Arc::new(config))
+    };
+    Ok(Connectors {
+        any_version: offering(&[b"h2", b"http/1.1"]),
+        http1_only: offering(&[b"http/1.1"]),
+    })
+}

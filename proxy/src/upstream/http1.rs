@@ -1,0 +1,162 @@
+//! A request to a backend over HTTP/1.1.
+
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::Bytes;
+use http::{Method, header};
+use pingora_core::protocols::http::v1::client::HttpSession;
+use pingora_http::{RequestHeader, ResponseHeader};
+
+use super::address::Visit;
+use super::backend::{self, Backend, NoHead};
+use super::outbound::Outbound;
+use crate::transport::http1::{self, Writer};
+use crate::transport::wire::{MAX_HEAD_BYTES, Wire};
+use crate::transport::{Body, Broken, Frame, Side, fields};
+
+pub struct Http1Backend {
+    writer: Writer,
+    /// Parses the response. A tunnel has none.
+    session: Option<HttpSession>,
+    visit: Visit,
+    method: Method,
+    reused: bool,
+    request_ended: bool,
+    closed_cleanly: bool,
+}
+
+impl Http1Backend {
+    pub fn start(wire: Wire, reused: bool, visit: Visit, outbound: &Outbound<'_>) -> Self {
+        let request = outbound.request;
+        let method = request.head.method.clone();
+        let mut session = HttpSession::new(wire.tap());
+        if method == Method::HEAD || outbound.upgrade {
+            brief(&mut session, &method, outbound.upgrade);
+        }
+        wire.allow_head(Some(MAX_HEAD_BYTES));
+
+        let mut writer = Writer::new(wire);
+        let line = [
+            method.as_str().as_bytes(),
+            b" ",
+            request.target(),
+            b" HTTP/1.1",
+        ];
+        writer.head(&line, outbound.body, true, |emit| {
+            emit(b"Host", outbound.host(visit.authority()));
+            outbound.emit_fields(emit);
+        });
+        Self {
+            writer,
+            session: Some(session),
+            visit,
+            method,
+            reused,
+            request_ended: false,
+            closed_cleanly: false,
+        }
+    }
+}
+
+/// The parser must know of the two kinds of request that change how a response is framed.
+fn brief(session: &mut HttpSession, method: &Method, upgrade: bool) {
+    let mut request = http::Request::new(());
+    *request.method_mut() = method.clone();
+    if upgrade {
+        let any = header::HeaderValue::from_static("any");
+        request.headers_mut().insert(header::UPGRADE, any);
+    }
+    let head = Box::new(RequestHeader::from(request.into_parts().0));
+    // A tap discards what is written to it, at once.
+    let _ = http1::poll_session(
+        &mut Context::from_waker(Waker::noop()),
+        session.write_request_header(head),
+    );
+}
+
+impl Backend for Http1Backend {
+    fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<(&ResponseHeader, Body), NoHead>> {
+        let session = self.session.as_mut().ok_or(NoHead::Invalid)?;
+        let wire = self.writer.wire();
+        if let Err(error) = ready!(http1::poll_session(cx, session.read_response())) {
+            if wire.head_allowance() != Some(MAX_HEAD_BYTES) {
+                return Poll::Ready(Err(NoHead::Invalid));
+            }
+            let cause = error.root_cause().downcast_ref::<std::io::Error>();
+            self.closed_cleanly = cause.is_none_or(|cause| cause.raw_os_error().is_none());
+            if self.reused {
+                self.visit.pool().saw_early_close();
+            }
+            return Poll::Ready(Err(NoHead::Closed {
+                reused: self.reused,
+            }));
+        }
+        let response = session.resp_header().ok_or(NoHead::Invalid)?;
+        // Any other coding would be lost when the body is framed anew.
+        let mut codings = fields::elements(&response.headers, header::TRANSFER_ENCODING);
+        if codings.any(|coding| !coding.eq_ignore_ascii_case(b"chunked")) {
+            return Poll::Ready(Err(NoHead::Invalid));
+        }
+        let body = backend::body_of(response, &self.method, true);
+        if body == Body::Tunnel {
+            if !session.was_upgraded() {
+                return Poll::Ready(Err(NoHead::Invalid));
+            }
+            self.writer.begin_tunnel();
+        }
+        if body == Body::Tunnel || !response.status.is_informational() {
+            self.writer.wire().allow_head(None);
+        }
+        Poll::Ready(Ok((response, body)))
+    }
+
+    fn break_off(&mut self) {
+        self.writer.break_off();
+    }
+
+    /// A reset that follows the backend's goodbye means that our bytes reached a closed socket.
+    fn missed_request(&self) -> bool {
+        self.closed_cleanly && self.writer.wire().was_reset()
+    }
+
+    fn recycle(mut self: Box<Self>) {
+        let Some(session) = &mut self.session else {
+            return;
+        };
+        let is_whole = self.request_ended && self.writer.backlog() == 0 && session.is_body_done();
+        session.respect_keepalive();
+        if is_whole && session.will_keepalive() {
+            self.visit.pool().put(self.writer.wire().clone());
+        }
+    }
+}
+
+impl Side for Http1Backend {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Broken>> {
+        let Some(session) = &mut self.session else {
+            return http1::poll_tunnel(self.writer.wire(), cx);
+        };
+        let read = http1::poll_session(cx, session.read_body_bytes());
+        if session.was_upgraded() {
+            // That read took whatever came with the head. A tunnel needs no parser, nor its buffer.
+            self.session = None;
+            if read.is_pending() {
+                return Poll::Ready(Ok(Frame::Data(Bytes::new())));
+            }
+        }
+        read.map(http1::frame)
+    }
+
+    fn send(&mut self, frame: Frame) {
+        self.request_ended = matches!(frame, Frame::End(_));
+        self.writer.send(frame);
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        self.writer.poll_flush(cx)
+    }
+
+    fn backlog(&self) -> usize {
+        self.writer.backlog()
+    }
+}

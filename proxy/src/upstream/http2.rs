@@ -1,0 +1,166 @@
+//! A request to a backend over HTTP/2, and the connection that it shares with others.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use h2::client::{ResponseFuture, SendRequest};
+use h2::{Reason, RecvStream};
+use http::{Method, Uri};
+use pingora_http::ResponseHeader;
+
+use super::address::Visit;
+use super::backend::{self, Backend, NoHead};
+use super::outbound::Outbound;
+use crate::transport::http2::{
+    self, CONNECTION_WINDOW_BYTES, MAX_STREAMS, STREAM_WINDOW_BYTES, Writer,
+};
+use crate::transport::wire::{MAX_HEAD_BYTES, Wire};
+use crate::transport::{Body, Broken, CHUNK_BYTES, Frame, Side, fields};
+
+/// What a backend is taken to allow until it says: the least that the standard recommends.
+const ASSUMED_STREAMS: usize = 100;
+
+/// An HTTP/2 connection. The pool holds one reference and each open stream another.
+pub struct Channel {
+    sender: SendRequest<Bytes>,
+}
+
+impl Channel {
+    pub async fn open(wire: Wire) -> Result<Arc<Self>, h2::Error> {
+        let (sender, connection) = h2::client::Builder::new()
+            .enable_push(false)
+            .initial_max_send_streams(ASSUMED_STREAMS)
+            .initial_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .max_header_list_size(MAX_HEAD_BYTES as u32)
+            .max_send_buffer_size(CHUNK_BYTES)
+            .handshake(wire.stream())
+            .await?;
+        // It ends when the last sender is dropped. Its errors surface on the streams.
+        tokio::spawn(connection);
+        Ok(Arc::new(Self { sender }))
+    }
+
+    pub fn streams(self: &Arc<Self>) -> usize {
+        Arc::strong_count(self) - 1
+    }
+
+    pub fn has_room(self: &Arc<Self>) -> bool {
+        self.streams()
+            < self
+                .sender
+                .current_max_send_streams()
+                .min(MAX_STREAMS as usize)
+    }
+
+    /// False after an error or a GOAWAY.
+    pub fn is_open(&self) -> bool {
+        let mut cx = Context::from_waker(std::task::Waker::noop());
+        !matches!(self.sender.clone().poll_ready(&mut cx), Poll::Ready(Err(_)))
+    }
+}
+
+pub struct Http2Backend {
+    writer: Writer,
+    pending: ResponseFuture,
+    head: Option<ResponseHeader>,
+    body: Option<RecvStream>,
+    method: Method,
+    reused: bool,
+    _held: (Arc<Channel>, Visit),
+}
+
+impl Http2Backend {
+    pub fn start(
+        channel: Arc<Channel>,
+        reused: bool,
+        visit: Visit,
+        outbound: &Outbound<'_>,
+    ) -> Result<Self, NoHead> {
+        let method = outbound.request.head.method.clone();
+        let uri = Uri::builder()
+            .scheme(if visit.is_tls() { "https" } else { "http" })
+            .authority(outbound.host(visit.authority()))
+            .path_and_query(outbound.request.path_and_query())
+            .build();
+        let mut request = http::Request::new(());
+        *request.method_mut() = method.clone();
+        *request.uri_mut() = uri.map_err(|_| NoHead::Invalid)?;
+        *request.headers_mut() = fields::collect(|emit| outbound.emit_fields(emit));
+
+        let ends = outbound.body == Body::None;
+        let sent = channel.sender.clone().send_request(request, ends);
+        let (pending, stream) = sent.map_err(|_| NoHead::Unprocessed)?;
+        Ok(Self {
+            writer: Writer::new(stream, ends),
+            pending,
+            head: None,
+            body: None,
+            method,
+            reused,
+            _held: (channel, visit),
+        })
+    }
+
+    fn explain(&self, error: &h2::Error) -> NoHead {
+        // A GOAWAY fails only the streams above the last one that the backend has acted on.
+        let was_declined = error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM);
+        if error.is_remote() && was_declined {
+            NoHead::Unprocessed
+        } else if error.is_io() {
+            NoHead::Closed {
+                reused: self.reused,
+            }
+        } else {
+            NoHead::Invalid
+        }
+    }
+}
+
+impl Backend for Http2Backend {
+    fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<(&ResponseHeader, Body), NoHead>> {
+        let parts = if let Poll::Ready(Some(Ok(early))) = self.pending.poll_informational(cx) {
+            early.into_parts().0
+        } else {
+            let response = ready!(std::pin::Pin::new(&mut self.pending).poll(cx));
+            let (parts, body) = response.map_err(|error| self.explain(&error))?.into_parts();
+            self.body = Some(body);
+            parts
+        };
+        let head = self.head.insert(parts.into());
+        let is_open = self.body.as_ref().is_some_and(|body| !body.is_end_stream());
+        Poll::Ready(match backend::body_of(head, &self.method, is_open) {
+            Body::Tunnel => Err(NoHead::Invalid),
+            body => Ok((head, body)),
+        })
+    }
+
+    fn break_off(&mut self) {
+        self.writer.reset(Reason::CANCEL);
+    }
+
+    fn missed_request(&self) -> bool {
+        false
+    }
+
+    fn recycle(self: Box<Self>) {}
+}
+
+impl Side for Http2Backend {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Broken>> {
+        http2::poll_frame(self.body.as_mut().ok_or(Broken)?, cx)
+    }
+
+    fn send(&mut self, frame: Frame) {
+        self.writer.send(frame);
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        self.writer.poll_flush(cx)
+    }
+
+    fn backlog(&self) -> usize {
+        self.writer.backlog()
+    }
+}

@@ -1,0 +1,158 @@
+//! The services behind the gate: their addresses, breakers and connections.
+
+pub mod address;
+pub mod backend;
+pub mod dial;
+mod http1;
+mod http2;
+pub mod outbound;
+mod pool;
+mod tend;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use miette::Result;
+use parking_lot::Mutex;
+use serde::Serialize;
+use tidegate_policy::scope::FlowId;
+use tidegate_policy::time::Clock;
+use tidegate_policy::upstream::{Breaker, BreakerState, Fault, Pass, Retries};
+use tokio::time::Instant;
+
+use self::address::{Address, AddressStatus};
+use self::dial::Dialer;
+use crate::config::address::{NamedTargets, Scheme, Target};
+
+pub struct Upstream {
+    pub name: String,
+    pub dialer: Arc<Dialer>,
+    targets: Vec<Target>,
+    addresses: ArcSwap<Vec<Arc<Address>>>,
+    guards: Mutex<(Breaker, Retries)>,
+    clock: Arc<dyn Clock>,
+}
+
+#[derive(Serialize)]
+pub struct UpstreamStatus {
+    pub breaker: BreakerState,
+    pub addresses: Vec<AddressStatus>,
+}
+
+impl Upstream {
+    /// One upstream for each name, with the targets of every entry that bears it.
+    pub fn all(
+        entries: &[NamedTargets],
+        tls: &dial::Options,
+        clock: &Arc<dyn Clock>,
+    ) -> Result<Vec<Arc<Self>>> {
+        let mut targets = entries.iter().flat_map(|entry| &entry.targets);
+        let uses_tls = targets.any(|target| target.scheme == Scheme::Https);
+        let dialer = Arc::new(Dialer::new(tls, uses_tls)?);
+        let mut named = std::collections::BTreeMap::<_, Vec<_>>::new();
+        for entry in entries {
+            named
+                .entry(entry.name.clone())
+                .or_default()
+                .extend(entry.targets.iter().cloned());
+        }
+        let upstream = |(name, targets)| {
+            Arc::new(Self {
+                name,
+                dialer: Arc::clone(&dialer),
+                targets,
+                addresses: ArcSwap::default(),
+                guards: Mutex::default(),
+                clock: Arc::clone(clock),
+            })
+        };
+        Ok(named.into_iter().map(upstream).collect())
+    }
+
+    /// The least busy address that is up and not among `tried`. With none up, one that is down is
+    /// tried, since it may be back.
+    pub fn pick(&self, now: Instant, tried: &[Arc<Address>]) -> Option<Arc<Address>> {
+        let addresses = self.addresses.load();
+        if let [only] = addresses.as_slice() {
+            return Some(Arc::clone(only));
+        }
+        let rank = |address: &&Arc<Address>| {
+            let share = address.share(now);
+            let sits_out = fastrand::f64() >= share;
+            (
+                address.is_among(tried),
+                share == 0.0,
+                sits_out,
+                address.in_flight(),
+                fastrand::u32(..),
+            )
+        };
+        addresses.iter().min_by_key(rank).cloned()
+    }
+
+    pub fn has_untried_address_up(&self, tried: &[Arc<Address>]) -> bool {
+        let addresses = self.addresses.load();
+        addresses
+            .iter()
+            .any(|address| address.is_up() && !address.is_among(tried))
+    }
+
+    /// Counts a request, and asks the breaker whether it may go.
+    pub fn pass(&self, flow: FlowId, is_exempt: bool) -> Pass {
+        let (breaker, retries) = &mut *self.guards.lock();
+        retries.earn();
+        if is_exempt || breaker.is_closed() {
+            return Pass::Go;
+        }
+        breaker.pass(self.clock.now(), flow)
+    }
+
+    /// The pause before another attempt, if the budget allows one.
+    pub fn retry(&self, attempts: u32, elapsed: Duration) -> Option<Duration> {
+        let pause = self
+            .guards
+            .lock()
+            .1
+            .spend(attempts, elapsed, fastrand::f64())?;
+        metrics::counter!("tidegate_upstream_retries_total", "upstream" => self.name.clone())
+            .increment(1);
+        Some(pause)
+    }
+
+    /// Counts what became of a request. `address` is absent if none could be reached.
+    pub fn record(&self, address: Option<&Address>, flow: FlowId, result: Result<(), Fault>) {
+        if let Some(address) = address {
+            address.record(result.is_err(), result.is_err() && self.can_spare_address());
+        }
+        let breaker = &mut self.guards.lock().0;
+        let was_closed = breaker.is_closed();
+        match result {
+            Ok(()) => breaker.succeeded(),
+            Err(fault) => breaker.failed(self.clock.now(), flow, fault),
+        }
+        match (was_closed, breaker.is_closed()) {
+            (true, false) => tracing::warn!(upstream = self.name, "the breaker opened"),
+            (false, true) => tracing::info!(upstream = self.name, "the breaker closed"),
+            _ => {}
+        }
+    }
+
+    /// Bad requests can rest addresses, so at least half always stay.
+    fn can_spare_address(&self) -> bool {
+        let addresses = self.addresses.load();
+        let up = addresses.iter().filter(|address| address.is_up()).count();
+        up.saturating_sub(1) * 2 >= addresses.len()
+    }
+
+    pub fn status(&self) -> UpstreamStatus {
+        let breaker = self.guards.lock().0.state();
+        let addresses = self
+            .addresses
+            .load()
+            .iter()
+            .map(|address| address.status())
+            .collect();
+        UpstreamStatus { breaker, addresses }
+    }
+}

@@ -1,0 +1,139 @@
+//! The head that the backend receives.
+
+use std::time::Duration;
+
+use http::{HeaderName, Method, Version, header};
+use tidegate_policy::class::Class;
+use tidegate_policy::document::Policy;
+
+use crate::client::Request;
+use crate::request::{Origin, grpc};
+use crate::transport::Body;
+use crate::transport::fields::{self, Emit};
+
+pub struct Outbound<'a> {
+    pub request: &'a Request,
+    pub policy: &'a Policy,
+    pub origin: &'a Origin,
+    pub class: Class,
+    pub brownout: u8,
+    pub body: Body,
+    /// The body is all in hand, so that it could be sent again.
+    pub is_whole: bool,
+    pub upgrade: bool,
+    /// What is left of a gRPC deadline, if the call has waited.
+    pub grpc_timeout: Option<Duration>,
+}
+
+impl Outbound<'_> {
+    pub fn host<'a>(&'a self, fallback: &'a str) -> &'a [u8] {
+        match self.request.host() {
+            b"" => fallback.as_bytes(),
+            host => host,
+        }
+    }
+
+    /// Every field but `Host`.
+    pub fn emit_fields(&self, emit: Emit<'_>) {
+        self.emit_clients_fields(emit);
+        self.emit_framing(emit);
+        self.emit_forwarding(emit);
+        emit(b"Tidegate-Class", self.class.name().as_bytes());
+        emit_brownout(self.brownout, emit);
+    }
+
+    fn emit_clients_fields(&self, emit: Emit<'_>) {
+        let head = &self.request.head;
+        let spellings = head.case_header_iter().map(|(name, _)| name.as_slice());
+        let is_scope = |name: &HeaderName| self.policy.scope_headers().any(|scope| scope == name);
+        let mut cookies = Vec::new();
+        for (name, spelling, value) in fields::end_to_end(&head.headers, spellings, is_scope) {
+            match (name.as_str(), self.grpc_timeout) {
+                ("host", _) => {}
+                // HTTP/2 sends each cookie as a field, and HTTP/1 servers read only one.
+                ("cookie", _) if head.version == Version::HTTP_2 => cookies.push(value.as_bytes()),
+                (grpc::TIMEOUT, Some(left)) => {
+                    emit(spelling, grpc::format_timeout(left).as_bytes())
+                }
+                (name, _) if self.is_the_gates_to_set(name) => {}
+                _ => emit(spelling, value.as_bytes()),
+            }
+        }
+        if !cookies.is_empty() {
+            emit(b"Cookie", &cookies.join(&b"; "[..]));
+        }
+    }
+
+    /// Many servers read `_` in a name as `-`, so both spellings count.
+    fn is_the_gates_to_set(&self, name: &str) -> bool {
+        let begins = |prefix: &str| {
+            let same = |(a, b): (u8, u8)| a == b || (a, b) == (b'_', b'-');
+            name.len() >= prefix.len() && name.bytes().zip(prefix.bytes()).all(same)
+        };
+        let is = |whole: &str| name.len() == whole.len() && begins(whole);
+        if begins("x-forwarded-") || is("forwarded") || is("x-real-ip") {
+            return !self.origin.via_trusted_proxy || name.contains('_') || is("x-forwarded-for");
+        }
+        begins("tidegate-")
+    }
+
+    fn emit_framing(&self, emit: Emit<'_>) {
+        let head = &self.request.head;
+        if !head.headers.contains_key(header::CONTENT_LENGTH) && head.version == Version::HTTP_2 {
+            // HTTP/2 needs no length, and many HTTP/1 servers insist on one.
+            let carries_body = [Method::POST, Method::PUT, Method::PATCH].contains(&head.method);
+            match self.body {
+                Body::Sized(length) => emit(
+                    b"Content-Length",
+                    itoa::Buffer::new().format(length).as_bytes(),
+                ),
+                Body::None if carries_body => emit(b"Content-Length", b"0"),
+                _ => {}
+            }
+        }
+        if fields::has_element(&head.headers, header::TE, "trailers") {
+            emit(b"TE", b"trailers");
+        }
+        if self.upgrade {
+            emit(b"Connection", b"Upgrade");
+            for protocols in head.headers.get_all(header::UPGRADE) {
+                emit(b"Upgrade", protocols.as_bytes());
+            }
+        }
+    }
+
+    fn emit_forwarding(&self, emit: Emit<'_>) {
+        let headers = &self.request.head.headers;
+        let origin = self.origin;
+        if origin.via_trusted_proxy && headers.contains_key("x-forwarded-for") {
+            let mut chain = Vec::with_capacity(128);
+            for hops in headers.get_all("x-forwarded-for") {
+                chain.extend_from_slice(hops.as_bytes());
+                chain.extend_from_slice(b", ");
+            }
+            chain.extend_from_slice(origin.peer_text.as_bytes());
+            emit(b"X-Forwarded-For", &chain);
+        } else {
+            emit(b"X-Forwarded-For", origin.peer_text.as_bytes());
+        }
+        let lacks = |name| !origin.via_trusted_proxy || !headers.contains_key(name);
+        if lacks("x-forwarded-proto") {
+            emit(
+                b"X-Forwarded-Proto",
+                if origin.tls { b"https" } else { b"http" },
+            );
+        }
+        if lacks("x-forwarded-host") && !self.request.host().is_empty() {
+            emit(b"X-Forwarded-Host", self.request.host());
+        }
+    }
+}
+
+pub fn emit_brownout(level: u8, emit: Emit<'_>) {
+    if level > 0 {
+        emit(
+            b"Tidegate-Brownout",
+            itoa::Buffer::new().format(level).as_bytes(),
+        );
+    }
+}

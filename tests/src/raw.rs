@@ -1,0 +1,91 @@
+//! Bare sockets, for what no HTTP library would send.
+
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+
+use crate::soon;
+
+pub struct Raw(pub BufReader<TcpStream>);
+
+impl Raw {
+    pub fn new(stream: TcpStream) -> Self {
+        stream.set_nodelay(true).unwrap();
+        Self(BufReader::new(stream))
+    }
+
+    /// Each `\n` is sent as CRLF.
+    pub async fn send(&mut self, text: &str) -> &mut Self {
+        self.0
+            .write_all(text.replace('\n', "\r\n").as_bytes())
+            .await
+            .unwrap();
+        self
+    }
+
+    /// Reads up to and including `end`. In both, CRLF is written as `\n`.
+    pub async fn read_to(&mut self, end: &str) -> String {
+        let (mut received, end) = (Vec::new(), end.replace('\n', "\r\n"));
+        let last = *end.as_bytes().last().unwrap();
+        while !received.ends_with(end.as_bytes()) {
+            let count = soon(&end, self.0.read_until(last, &mut received))
+                .await
+                .unwrap();
+            assert!(
+                count > 0,
+                "closed before {end:?}, after {:?}",
+                String::from_utf8_lossy(&received)
+            );
+        }
+        String::from_utf8_lossy(&received).replace("\r\n", "\n")
+    }
+
+    pub async fn head(&mut self) -> String {
+        self.read_to("\n\n").await
+    }
+
+    /// Reads until the connection ends, cleanly or not.
+    pub async fn rest(&mut self) -> String {
+        let mut received = Vec::new();
+        let _ = soon("the connection to end", self.0.read_to_end(&mut received)).await;
+        String::from_utf8_lossy(&received).replace("\r\n", "\n")
+    }
+}
+
+/// A backend that the test plays by hand.
+pub struct RawServer {
+    pub address: String,
+    listener: TcpListener,
+}
+
+impl RawServer {
+    pub async fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        Self {
+            address: listener.local_addr().unwrap().to_string(),
+            listener,
+        }
+    }
+
+    /// A port that is ours and refuses connections until it is told to `listen`.
+    pub fn down() -> (String, TcpSocket) {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        (socket.local_addr().unwrap().to_string(), socket)
+    }
+
+    pub async fn accept(&self) -> Raw {
+        Raw::new(
+            soon("a connection to the backend", self.listener.accept())
+                .await
+                .unwrap()
+                .0,
+        )
+    }
+
+    /// The next connection, with its first head read.
+    pub async fn request(&self) -> (Raw, String) {
+        let mut connection = self.accept().await;
+        let head = connection.head().await;
+        (connection, head)
+    }
+}

@@ -1,0 +1,104 @@
+//! The admin listener, and what it must never show.
+
+use tidegate_tests::until;
+
+use crate::{gate_and_origin, gate_with_policy};
+
+#[tokio::test]
+async fn status_and_metrics_follow_the_traffic() {
+    let (gate, origin) = gate_with_policy("capacity: {concurrency: 8}\nroutes: [{name: export, match: {prefix: /export}, class: bulk}]").await;
+    let held = gate.spawn("GET /export/hold", &[]);
+    origin.until_held(1).await;
+    let status = gate.status().await;
+    let figures = [
+        "/policy/version",
+        "/state",
+        "/brownout",
+        "/limit",
+        "/in_flight",
+        "/queued",
+    ];
+    assert_eq!(
+        figures.map(|pointer| status.pointer(pointer).unwrap().to_string()),
+        ["1", "\"normal\"", "0", "8", "1", "0"]
+    );
+    assert_eq!(
+        gate.metric("tidegate_in_flight", &[r#"class="bulk""#])
+            .await,
+        1.0
+    );
+    origin.release();
+    held.await.unwrap();
+    for name in [
+        "tidegate_requests_total",
+        "tidegate_responses_total",
+        "tidegate_request_duration_seconds_count",
+    ] {
+        until(name, async || {
+            gate.metric(name, &[r#"route="export""#, r#"class="bulk""#])
+                .await
+                == 1.0
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn it_only_reads() {
+    let (gate, _origin) = gate_and_origin(&[]).await;
+    for (line, status) in [
+        ("GET /livez", 200),
+        ("HEAD /readyz?verbose", 200),
+        ("POST /status", 405),
+        ("GET /other", 404),
+    ] {
+        assert_eq!(gate.ask_admin(line).await.status, status, "{line}");
+    }
+}
+
+#[tokio::test]
+async fn nothing_that_a_client_sent_shows_in_logs_status_or_metrics() {
+    let (gate, _origin) =
+        gate_with_policy("scopes: {tenant: {header: X-Tenant, from: [127.0.0.0/8]}}").await;
+    let headers = [
+        ("X-Tenant", "canary"),
+        ("Host", "canary.test"),
+        ("X-Forwarded-For", "192.0.2.77"),
+    ];
+    gate.send("GET /canary?canary", &headers).await;
+    gate.raw()
+        .await
+        .send("GET /canary HTTP/1.1\nHost: canary\ncanary\n\n")
+        .await
+        .rest()
+        .await;
+    let (status, metrics) = (
+        gate.ask_admin("GET /status").await,
+        gate.ask_admin("GET /metrics").await,
+    );
+    for text in [&gate.log(), status.text(), metrics.text()] {
+        assert!(
+            !text.contains("canary") && !text.contains("192.0.2."),
+            "{text}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn missing_settings_are_named_in_the_log_and_the_status() {
+    let (gate, _origin) =
+        gate_with_policy("scopes: {tenant: {header: X-Tenant, from: [192.0.2.0/24]}}").await;
+    assert_eq!(gate.status().await["hints"], serde_json::json!([]));
+    for _ in 0..10 {
+        gate.send(
+            "GET /",
+            &[("X-Tenant", "a"), ("X-Forwarded-For", "192.0.2.1")],
+        )
+        .await;
+    }
+    let hints = gate.status().await["hints"].to_string();
+    for setting in ["--trusted-proxies", "`from`"] {
+        assert!(hints.contains(setting), "{hints}");
+        until(setting, async || gate.log().contains(setting)).await;
+    }
+}

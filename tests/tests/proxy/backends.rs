@@ -1,0 +1,205 @@
+//! Backends that are down, slow, failing or many.
+
+use tidegate_tests::{Gate, Origin, RawServer, until};
+
+use crate::{GET, OK, Played, gate_with_policy};
+
+const POST: &str = "POST / HTTP/1.1\nHost: a\nContent-Length: 4\n\ndata";
+const TENANTS: &str = "scopes: {tenant: {header: X-Tenant, from: [127.0.0.0/8]}}";
+const BREAKER: &str = "/upstreams/0/breaker";
+
+#[tokio::test]
+async fn a_backend_that_is_down_gives_502_until_it_is_back() {
+    let (address, socket) = RawServer::down();
+    let gate = Gate::start(&address, &[]).await;
+    until("the breaker to open", async || {
+        let reply = gate.send("GET /", &[]).await;
+        assert_eq!(
+            (reply.status.as_u16(), &reply.json()["code"]),
+            (502, &"upstream_unreachable".into())
+        );
+        gate.status().await.pointer(BREAKER).unwrap() != "closed"
+    })
+    .await;
+    assert_eq!(gate.send("GET /", &[]).await.status, 502);
+    Origin::on(socket.listen(64).unwrap());
+    until("service to be back", async || {
+        gate.send("GET /", &[]).await.status == 200
+    })
+    .await;
+    gate.until_status(BREAKER, "closed").await;
+    gate.until_status("/in_flight", 0).await;
+}
+
+#[tokio::test]
+async fn a_slow_backend_gives_504_and_loses_its_connection() {
+    for key in ["timeout", "idle_timeout"] {
+        let mut played = Played::start(&format!(
+            "routes: [{{name: all, match: {{prefix: /}}, class: bulk, {key}: 300ms}}]"
+        ))
+        .await;
+        let (mut backend, _) = played.send(GET).await;
+        assert!(played.client.head().await.starts_with("HTTP/1.1 504"));
+        assert_eq!(backend.rest().await, "");
+        played.gate.until_status("/in_flight", 0).await;
+    }
+}
+
+#[tokio::test]
+async fn a_response_that_is_not_http_gives_502() {
+    let huge = format!("HTTP/1.1 200 OK\nX: {}\n\n", "x".repeat(200_000));
+    for response in [
+        "220 smtp ready\n\n",
+        "HTTP/1.1 200 OK\nContent-Length: 1\nContent-Length: 2\n\nxx",
+        "HTTP/1.1 200 OK\nTransfer-Encoding: gzip, chunked\n\n0\n\n",
+        "HTTP/1.1 101 Switching Protocols\nUpgrade: websocket\n\n",
+        &huge,
+    ] {
+        let mut played = Played::start("").await;
+        let (mut backend, _) = played.send(GET).await;
+        let _ = tokio::io::AsyncWriteExt::write_all(
+            &mut backend.0,
+            response.replace('\n', "\r\n").as_bytes(),
+        )
+        .await;
+        assert!(
+            played.client.head().await.starts_with("HTTP/1.1 502"),
+            "{:.60}",
+            response
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_get_survives_its_connection_closing_as_it_is_reused() {
+    let mut played = Played::start("").await;
+    let (mut first, _) = played.send(GET).await;
+    first.send(OK).await;
+    played.client.read_to("\nok").await;
+    played.client.send(GET).await;
+    first.head().await;
+    drop(first);
+    played.server.request().await.0.send(OK).await;
+    assert_eq!(played.client.read_to("\nok").await, OK);
+}
+
+#[tokio::test]
+async fn a_post_that_the_backend_read_is_never_sent_again() {
+    let mut played = Played::start("").await;
+    let (mut first, _) = played.send(GET).await;
+    first.send(OK).await;
+    played.client.read_to("\nok").await;
+    played.client.send(POST).await;
+    // On a slow machine the connection may have aged, and the POST then takes a new one.
+    let (mut second, mut byte) = (None, [0]);
+    tokio::select! {
+        Ok(1..) = tokio::io::AsyncReadExt::read(&mut first.0, &mut byte) => {}
+        fresh = played.server.accept() => second = Some(fresh),
+    }
+    second.unwrap_or(first).read_to("data").await;
+    // A second attempt would wait for ever, since nothing accepts it.
+    assert!(played.client.head().await.starts_with("HTTP/1.1 502"));
+}
+
+#[tokio::test]
+async fn posts_survive_a_backend_that_closes_idle_connections_unannounced() {
+    let mut played = Played::start("").await;
+    for _ in 0..20 {
+        let (mut backend, _) = played.send(POST).await;
+        backend.read_to("data").await;
+        backend.send(OK).await;
+        drop(backend);
+        assert_eq!(played.client.read_to("\nok").await, OK);
+    }
+}
+
+#[tokio::test]
+async fn retries_are_bounded() {
+    let mut played = Played::start("").await;
+    played.client.send(GET).await;
+    for _ in 0..3 {
+        played.server.request().await;
+    }
+    assert!(played.client.head().await.starts_with("HTTP/1.1 502"));
+    assert_eq!(
+        played
+            .gate
+            .metric("tidegate_upstream_retries_total", &[])
+            .await,
+        2.0
+    );
+}
+
+#[tokio::test]
+async fn nothing_is_retried_while_others_wait() {
+    let policy = "capacity: {concurrency: 1}\nroutes: [{name: all, match: {prefix: /}, class: interactive, max_wait: 25s}]";
+    let mut played = Played::start(policy).await;
+    let (backend, _) = played.send(GET).await;
+    played.gate.spawn("GET /waiter", &[]);
+    played.gate.until_status("/queued", 1).await;
+    drop(backend);
+    assert!(played.client.head().await.starts_with("HTTP/1.1 502"));
+    assert!(played.server.request().await.1.starts_with("GET /waiter"));
+}
+
+#[tokio::test]
+async fn only_errors_across_tenants_open_the_breaker() {
+    let (gate, _origin) = gate_with_policy(TENANTS).await;
+    let began = std::time::Instant::now();
+    let mut rounds = 0;
+    // Long enough and often enough to open it, were these failures that count.
+    while rounds < 50 || began.elapsed().as_secs() < 2 {
+        assert_eq!(
+            gate.send("GET /status?500", &[("X-Tenant", "clumsy")])
+                .await
+                .status,
+            500
+        );
+        assert_eq!(
+            gate.send("GET /status?503", &[("X-Tenant", &format!("bot{rounds}"))])
+                .await
+                .text(),
+            ""
+        );
+        rounds += 1;
+    }
+    until("the breaker to open", async || {
+        rounds += 1;
+        gate.send("GET /status?500", &[("X-Tenant", &rounds.to_string())])
+            .await
+            .status
+            == 503
+    })
+    .await;
+    assert_eq!(gate.send("GET /healthz", &[]).await.status, 200);
+    until("the breaker to close", async || {
+        gate.send("GET /", &[]).await.status == 200
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_dead_address_costs_no_request_and_is_used_again_once_back() {
+    let (steady, (address, socket)) = (Origin::start().await, RawServer::down());
+    let gate = Gate::start(&format!("{},{address}", steady.address), &[]).await;
+    until("the dead address to be noticed", async || {
+        assert_eq!(gate.send("POST /", &[]).await.status, 200);
+        gate.status().await["upstreams"][0]["addresses"][1]["up"] == false
+    })
+    .await;
+    let recovered = Origin::on(socket.listen(64).unwrap());
+    until("the recovered address to get traffic", async || {
+        assert_eq!(gate.send("GET /", &[]).await.status, 200);
+        recovered.requests() > 0
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_name_is_resolved_to_every_address_that_it_has() {
+    let origin = Origin::start().await;
+    let gate = Gate::start(&origin.address.replace("127.0.0.1", "localhost"), &[]).await;
+    for _ in 0..10 {
+        assert_eq!(gate.send("POST /", &[]).await.status, 200);
+    }
+}

@@ -1,0 +1,71 @@
+//! The running proxy, seen from outside.
+
+mod admin;
+mod admission;
+mod backends;
+mod forwarding;
+mod headers;
+mod hostile;
+mod listeners;
+mod sessions;
+mod shutdown;
+mod slow_clients;
+mod starting;
+mod tls;
+
+use tidegate_tests::{Gate, Origin, Raw, RawServer};
+
+/// A gate on the built-in policy.
+async fn gate_and_origin(flags: &[&str]) -> (Gate, Origin) {
+    let origin = Origin::start().await;
+    (Gate::start(&origin.address, flags).await, origin)
+}
+
+async fn gate_with_policy(policy: &str) -> (Gate, Origin) {
+    let origin = Origin::start().await;
+    (
+        Gate::with_policy(&origin.address, policy, &[]).await,
+        origin,
+    )
+}
+
+/// A gate with a bare socket on either side.
+struct Played {
+    gate: Gate,
+    server: RawServer,
+    client: Raw,
+}
+
+impl Played {
+    async fn start(policy: &str) -> Self {
+        let server = RawServer::start().await;
+        let gate = Gate::with_policy(&server.address, policy, &[]).await;
+        Self {
+            client: gate.raw().await,
+            gate,
+            server,
+        }
+    }
+
+    /// Sends a request, and returns the new connection that it arrives on, and its head.
+    async fn send(&mut self, request: &str) -> (Raw, String) {
+        self.client.send(request).await;
+        self.server.request().await
+    }
+}
+
+const GET: &str = "GET / HTTP/1.1\nHost: a\n\n";
+const OK: &str = "HTTP/1.1 200 OK\nContent-Length: 2\n\nok";
+
+/// Every pair of client and backend protocols: the gate, and whether its client speaks HTTP/2.
+async fn each_protocol_pair(test: impl AsyncFn(&Gate, &Origin, bool)) {
+    for scheme in ["http", "h2c"] {
+        let origin = Origin::start().await;
+        let gate = Gate::start(&format!("{scheme}://{}", origin.address), &[]).await;
+        for is_http2 in [false, true] {
+            eprintln!("backend {scheme}, client on HTTP/2: {is_http2}");
+            test(&gate, &origin, is_http2).await;
+            gate.until_status("/in_flight", 0).await;
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! SIGTERM.
+
+use nix::sys::signal::Signal;
+use tidegate_tests::{Gate, Origin, request, until};
+use tokio::net::TcpStream;
+
+use crate::{GET, gate_and_origin};
+
+#[tokio::test]
+async fn during_the_grace_readiness_fails_and_new_requests_are_served() {
+    let (mut gate, _origin) = gate_and_origin(&["--shutdown-grace", "10m"]).await;
+    gate.signal(Signal::SIGTERM);
+    until("readiness to fail", async || {
+        gate.ask_admin("GET /readyz").await.status == 503
+    })
+    .await;
+    assert_eq!(gate.ask_admin("GET /livez").await.status, 200);
+    let reply = gate.send("GET /", &[]).await;
+    assert_eq!(
+        (reply.status.as_u16(), reply.header("connection")),
+        (200, "close")
+    );
+    gate.signal(Signal::SIGINT);
+    assert!(gate.exit().await.success());
+}
+
+#[tokio::test]
+async fn waiters_and_work_in_flight_finish_and_idle_connections_do_not_delay_the_exit() {
+    let origin = Origin::start().await;
+    let policy = "capacity: {concurrency: 1}\nroutes: [{name: all, match: {prefix: /}, class: interactive, max_wait: 25s}]";
+    let mut gate = Gate::with_policy(
+        &origin.address,
+        policy,
+        &["--shutdown-grace", "0s", "--shutdown-timeout", "10m"],
+    )
+    .await;
+    let mut idle = gate.raw().await;
+    idle.send(GET).await.head().await;
+    let mut idle_http2 = gate.client(true).await;
+    idle_http2.send(request("GET /", &[])).await;
+
+    let mut busy_http2 = gate.client(true).await;
+    let in_flight =
+        tokio::spawn(async move { (busy_http2.send(request("GET /hold", &[])).await, busy_http2) });
+    origin.until_held(1).await;
+    let waiter = gate.spawn("GET /", &[]);
+    gate.until_status("/queued", 1).await;
+
+    gate.signal(Signal::SIGTERM);
+    until("the listener to close", async || {
+        TcpStream::connect(&gate.address).await.is_err()
+    })
+    .await;
+    until("GOAWAY", async || {
+        idle_http2
+            .try_send(request("GET /healthz", &[]))
+            .await
+            .is_err()
+    })
+    .await;
+    origin.release();
+    assert_eq!(in_flight.await.unwrap().0.text(), "released");
+    assert_eq!(waiter.await.unwrap().status, 200);
+    assert!(gate.exit().await.success());
+}
+
+#[tokio::test]
+async fn work_that_never_finishes_is_left_at_the_deadline() {
+    let (mut gate, origin) =
+        gate_and_origin(&["--shutdown-grace", "0s", "--shutdown-timeout", "200ms"]).await;
+    let mut client = gate.raw().await;
+    client.send("GET /hold HTTP/1.1\nHost: a\n\n").await;
+    origin.until_held(1).await;
+    gate.signal(Signal::SIGTERM);
+    gate.exit().await;
+    until("the warning", async || {
+        gate.log().contains("work unfinished")
+    })
+    .await;
+}

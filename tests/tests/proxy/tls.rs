@@ -1,0 +1,216 @@
+//! TLS towards clients and towards backends.
+
+#![allow(deprecated, reason = "ring is the only provider that is linked")]
+
+use std::sync::Arc;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use tempfile::TempDir;
+use tidegate_tests::{Client, Gate, Origin, Reply, request, until};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
+
+/// An authority, with `ca.pem` and all that it issues in one folder.
+struct Authority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    folder: TempDir,
+}
+
+impl Authority {
+    fn new() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let folder = TempDir::new().unwrap();
+        std::fs::write(folder.path().join("ca.pem"), issuer.pem()).unwrap();
+        Self { issuer, folder }
+    }
+
+    /// Writes `FILE.pem` and `FILE.key`.
+    fn issue(&self, file: &str, name: &str) -> Identity {
+        let key = KeyPair::generate().unwrap();
+        let certificate = CertificateParams::new([name.into()])
+            .unwrap()
+            .signed_by(&key, &self.issuer)
+            .unwrap();
+        let path = self.folder.path().join(file);
+        std::fs::write(path.with_extension("pem"), certificate.pem()).unwrap();
+        std::fs::write(path.with_extension("key"), key.serialize_pem()).unwrap();
+        (vec![certificate.der().clone()], key.into())
+    }
+
+    fn roots(&self) -> RootCertStore {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.issuer.der().clone()).unwrap();
+        roots
+    }
+
+    async fn gate(&self, upstream: &str, flags: &str) -> Gate {
+        let flags: Vec<_> = ["--upstream", upstream]
+            .into_iter()
+            .chain(flags.split_whitespace())
+            .collect();
+        Gate::run_in(self.folder.path(), &flags).await.unwrap()
+    }
+
+    /// A GET over TLS, in the protocol that was agreed.
+    async fn get(
+        &self,
+        gate: &Gate,
+        name: &'static str,
+        offer: &str,
+        identity: Option<Identity>,
+    ) -> Option<Reply> {
+        let builder = ClientConfig::builder().with_root_certificates(self.roots());
+        let mut config = match identity {
+            Some((chain, key)) => builder.with_client_auth_cert(chain, key).unwrap(),
+            None => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = vec![offer.into()];
+        let stream = TcpStream::connect(&gate.address).await.unwrap();
+        let stream = TlsConnector::from(Arc::new(config))
+            .connect(name.try_into().unwrap(), stream)
+            .await
+            .ok()?;
+        assert_eq!(stream.get_ref().1.alpn_protocol(), Some(offer.as_bytes()));
+        Client::over(stream, offer == "h2")
+            .await
+            .try_send(request("GET /", &[]))
+            .await
+            .ok()
+    }
+
+    /// A backend for `name` that offers one protocol and insists on a client certificate.
+    async fn origin(&self, name: &str, offer: &str) -> String {
+        let (chain, key) = self.issue("origin", name);
+        let clients = WebPkiClientVerifier::builder(self.roots().into())
+            .build()
+            .unwrap();
+        let mut config = ServerConfig::builder()
+            .with_client_cert_verifier(clients)
+            .with_single_cert(chain, key)
+            .unwrap();
+        config.alpn_protocols = vec![offer.into()];
+        let (acceptor, listener) = (
+            TlsAcceptor::from(Arc::new(config)),
+            TcpListener::bind("127.0.0.1:0").await.unwrap(),
+        );
+        let address = format!("https://{}", listener.local_addr().unwrap());
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                if let Ok(stream) = acceptor.accept(stream).await {
+                    Origin::default().serve(stream);
+                }
+            }
+        });
+        address
+    }
+}
+
+#[tokio::test]
+async fn the_server_name_picks_the_certificate_and_alpn_the_protocol() {
+    let (authority, origin) = (Authority::new(), Origin::start().await);
+    authority.issue("a", "a.test");
+    authority.issue("b", "*.b.test");
+    let gate = authority
+        .gate(
+            &origin.address,
+            "--tls-cert a.pem --tls-key a.key --tls-cert b.pem --tls-key b.key",
+        )
+        .await;
+    for (name, offer) in [("a.test", "h2"), ("www.b.test", "http/1.1")] {
+        let seen = authority
+            .get(&gate, name, offer, None)
+            .await
+            .unwrap()
+            .json();
+        assert_eq!(seen["headers"]["x-forwarded-proto"], "https");
+    }
+    assert!(authority.get(&gate, "c.test", "h2", None).await.is_none());
+}
+
+#[tokio::test]
+async fn certificates_reload_and_a_broken_one_changes_nothing() {
+    let (authority, origin) = (Authority::new(), Origin::start().await);
+    authority.issue("gate", "old.test");
+    let gate = authority
+        .gate(&origin.address, "--tls-cert gate.pem --tls-key gate.key")
+        .await;
+    std::fs::write(authority.folder.path().join("gate.pem"), "half written").unwrap();
+    until("the refusal", async || {
+        gate.metric("tidegate_tls_reloads_total", &["refused"])
+            .await
+            >= 1.0
+    })
+    .await;
+    assert!(authority.get(&gate, "old.test", "h2", None).await.is_some());
+    authority.issue("gate", "new.test");
+    until("the new certificate", async || {
+        authority.get(&gate, "new.test", "h2", None).await.is_some()
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn client_certificates_are_verified_whether_required_or_optional() {
+    let (authority, origin) = (Authority::new(), Origin::start().await);
+    authority.issue("gate", "a.test");
+    for (when, serves_anonymous) in [("required", false), ("optional", true)] {
+        let flags = format!(
+            "--tls-cert gate.pem --tls-key gate.key --tls-client-ca ca.pem --tls-client-auth {when}"
+        );
+        let gate = authority.gate(&origin.address, &flags).await;
+        let is_served = async |identity| {
+            authority
+                .get(&gate, "a.test", "http/1.1", identity)
+                .await
+                .is_some()
+        };
+        assert!(is_served(Some(authority.issue("client", "client.test"))).await);
+        assert!(!is_served(Some(Authority::new().issue("client", "client.test"))).await);
+        assert_eq!(is_served(None).await, serves_anonymous);
+    }
+}
+
+const MUTUAL: &str = "--upstream-ca ca.pem --upstream-cert gate.pem --upstream-key gate.key";
+
+#[tokio::test]
+async fn an_https_backend_is_reached_in_the_protocol_that_it_offers() {
+    let authority = Authority::new();
+    authority.issue("gate", "gate.test");
+    for (offer, version) in [("h2", "HTTP/2.0"), ("http/1.1", "HTTP/1.1")] {
+        let gate = authority
+            .gate(&authority.origin("127.0.0.1", offer).await, MUTUAL)
+            .await;
+        for line in ["GET /", "POST /", "GET /"] {
+            assert_eq!(gate.send(line, &[]).await.json()["version"], version);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_backend_with_another_name_or_authority_gets_no_request() {
+    let authority = Authority::new();
+    authority.issue("gate", "gate.test");
+    let named = authority.origin("app.test", "h2").await;
+    let gate = authority
+        .gate(&named, &format!("{MUTUAL} --upstream-server-name app.test"))
+        .await;
+    assert_eq!(gate.send("GET /", &[]).await.status, 200);
+    for upstream in [named, Authority::new().origin("127.0.0.1", "h2").await] {
+        let gate = authority.gate(&upstream, MUTUAL).await;
+        assert_eq!(
+            gate.send("GET /", &[]).await.json()["code"],
+            "upstream_unreachable"
+        );
+        until("the cause in the log", async || {
+            gate.log().contains("certificate")
+        })
+        .await;
+    }
+}
