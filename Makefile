@@ -1,0 +1,43 @@
+# Each target installs what it lacks. `make help` lists them.
+
+PYTHON_TOOLS = .tools/python/bin
+
+.PHONY: help setup build test test-full test-interop lint
+.DEFAULT_GOAL = help
+
+help:
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /|/' | awk -F'|' '{printf "  make %-14s %s\n", $$1, $$2}'
+
+setup:
+	@scripts/need cc:build-essential cmake:cmake
+
+build: setup ## Build target/release/tidegate
+	cargo build --release --locked -p tidegate
+
+test: setup ## Unit, property, simulator and black-box tests
+	@scripts/need openssl:openssl
+	cargo build --locked --workspace --all-targets
+	cargo test --locked --workspace
+
+test-full: test ## Those, and the release binary with other people's clients and servers
+	@$(MAKE) --no-print-directory -j1 test-interop flood-check
+
+test-interop: loadtest-build $(PYTHON_TOOLS)/pytest
+	@scripts/need curl:curl h2load:nghttp2-client nginx:nginx haproxy:haproxy promtool:prometheus \
+		gunicorn:gunicorn openssl:openssl unshare:util-linux ip:iproute2
+	PATH="$$PATH:/usr/sbin" $(PYTHON_TOOLS)/pytest -s tests/interop
+
+lint: setup $(PYTHON_TOOLS)/pytest ## rustfmt, clippy, ruff, mypy and shellcheck
+	@scripts/need shellcheck:shellcheck
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(PYTHON_TOOLS)/ruff format --check .
+	$(PYTHON_TOOLS)/ruff check .
+	$(PYTHON_TOOLS)/mypy --strict $$(git ls-files '*.py' | grep -v '^tests/')
+	shellcheck .ci/run scripts/*
+
+$(PYTHON_TOOLS)/pytest: tests/interop/requirements.txt
+	@scripts/venv .tools/python -r $<
+	@touch $@
+
+include loadtest/loadtest.mk
