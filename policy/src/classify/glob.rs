@@ -27,23 +27,44 @@ pub(super) fn compile(glob: &str) -> Vec<u8> {
         .collect()
 }
 
-/// Maps globs to numbers. A search costs one lookup for each distinct pair of head and tail
-/// lengths, and one pass over the text if there are infixes.
+/// Maps globs to numbers. A search costs at most one lookup for each [`Shape`],
+/// and one pass over the text if there are infixes.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Globs {
     ids: foldhash::HashMap<Box<[u8]>, usize>,
-    /// The lengths before and after the `*` of the globs that have one.
-    shapes: Vec<(usize, usize)>,
+    shapes: Vec<Shape>,
     infixes: Option<Box<(AhoCorasick, Vec<usize>)>>,
+}
+
+/// The globs with one `*` that have these lengths before and after it.
+#[derive(Clone, Copy, Debug)]
+struct Shape {
+    head: usize,
+    tail: usize,
+    /// Their [`edge_bit`]s, which spare most lookups that would find nothing.
+    edges: u64,
+}
+
+/// A one-bit digest of the head's last byte and the tail's first.
+fn edge_bit(text: &[u8], head: usize, tail: usize) -> u64 {
+    let last = text[..head].last().copied().unwrap_or(0);
+    let first = text[text.len() - tail..].first().copied().unwrap_or(0);
+    1 << (last.wrapping_add(first) % 64)
 }
 
 impl Globs {
     /// The glob's number: `fresh` if it is new.
     pub fn intern(&mut self, glob: &[u8], fresh: usize) -> usize {
         if let (None, Some(head)) = (infix(glob), glob.iter().position(|b| *b == ANY)) {
-            let shape = (head, glob.len() - head - 1);
-            if !self.shapes.contains(&shape) {
-                self.shapes.push(shape);
+            let tail = glob.len() - head - 1;
+            let edges = edge_bit(glob, head, tail);
+            match self
+                .shapes
+                .iter_mut()
+                .find(|shape| (shape.head, shape.tail) == (head, tail))
+            {
+                Some(shape) => shape.edges |= edges,
+                None => self.shapes.push(Shape { head, tail, edges }),
             }
         }
         *self.ids.entry(glob.into()).or_insert(fresh)
@@ -74,11 +95,10 @@ impl Globs {
     /// Visits the number of each glob that matches.
     pub fn search(&self, text: &[u8], mut visit: impl FnMut(usize)) {
         self.exact(text).into_iter().for_each(&mut visit);
-        for &(head, tail) in self
-            .shapes
-            .iter()
-            .filter(|(head, tail)| head + tail <= text.len())
-        {
+        for &Shape { head, tail, edges } in &self.shapes {
+            if head + tail > text.len() || edges & edge_bit(text, head, tail) == 0 {
+                continue;
+            }
             let mut glob = Buffer::new();
             glob.extend_from_slice(&text[..head]);
             glob.push(ANY);

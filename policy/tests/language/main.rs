@@ -1,6 +1,8 @@
-//! What a policy's text means: its faults, its routes and its quotas.
+//! What a policy's text means: its faults, routes, quotas, signatures and changes.
 
+mod changes;
 mod classification;
 mod faults;
 mod quotas;
 mod request;
+mod signatures;

@@ -16,7 +16,7 @@ use std::thread;
 use std::time::Duration;
 
 use miette::{IntoDiagnostic, bail, miette};
-use signal_hook::consts::SIGHUP;
+use signal_hook::consts::{SIGHUP, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use tidegate_policy::document::{Mode, Policy};
 
@@ -232,12 +232,12 @@ impl Options {
 }
 
 fn forward_hangups(sender: SyncSender<Message>) -> miette::Result<()> {
-    let mut signals =
-        Signals::new([SIGHUP]).map_err(|error| miette!("cannot handle SIGHUP: {error}"))?;
+    // Unhandled, SIGXFSZ would end the process when the audit log meets a file size limit.
+    let mut signals = Signals::new([SIGHUP, SIGXFSZ])
+        .map_err(|error| miette!("cannot handle SIGHUP: {error}"))?;
     spawn("sighup", move || {
-        let _ = signals
-            .forever()
-            .try_for_each(|_| sender.send(Message::Hangup));
+        let mut hangups = signals.forever().filter(|signal| *signal == SIGHUP);
+        let _ = hangups.try_for_each(|_| sender.send(Message::Hangup));
     })
 }
 

@@ -14,14 +14,15 @@ scopes:
 
 # The first route that matches gives a request its class. `**` stands for any segments.
 routes:
-  # Before the protected routes, so that /export/revoke is still an export.
+  # Keep a protected route to cheap requests, and spell out its paths.
+  - name: revoke
+    match:
+      path: [/revoke, /logout, /oauth/revoke, /auth/logout, /api/auth/logout]
+    class: critical_security
   - name: bulk
     match:
       pattern: [/**/export, /**/export/*, /**/exports, /**/exports/*, /**/import, /**/batch, /**/bulk]
     class: bulk
-  - name: revoke
-    match: {suffix: [/revoke, /logout], methods: [POST, DELETE]}
-    class: critical_security
   - name: reports
     match: {pattern: [/**/reports, /**/reports/*, /**/webhooks, /**/webhooks/*]}
     class: background

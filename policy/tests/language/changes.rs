@@ -1,0 +1,157 @@
+use tidegate_policy::document::diff::{Change, diff};
+use tidegate_policy::document::{Policy, bump};
+
+use crate::request::policy;
+
+fn changes(old: &str, new: &str) -> Vec<Change> {
+    diff(&policy(old), &policy(new))
+}
+
+fn weakens(old: &str, new: &str) -> bool {
+    changes(old, new)
+        .iter()
+        .any(|change| change.weakens.is_some())
+}
+
+#[test]
+fn another_spelling_of_a_policy_is_no_change() {
+    let plain = "
+quotas: [{scope: anonymous, rate: 5/s, burst: 5}, {scope: anonymous, rate: 9/min}]
+routes:
+  - {name: a, match: {prefix: /a, methods: [GET, PUT]}, class: critical_security, timeout: 60s}
+  - {name: b, match: {prefix: /b, methods: [GET, PUT]}, class: critical_security, timeout: 60s}";
+    let other = "# 注释
+default_class: Interactive
+shedding: {order: [optional, bulk, background]}
+routes:
+  - &first
+    name: a
+    match: {methods: &methods [put, get], prefix: [/a/]}
+    class: CriticalSecurity
+    timeout: 1m
+  - {<<: *first, name: b, match: {prefix: /b, methods: *methods}, class: critical-security}
+quotas: [{scope: anonymous, rate: 9/60s}, {scope: anonymous, rate: 5/s}]
+...";
+    assert_eq!(changes(plain, other), []);
+}
+
+#[test]
+fn weakening_is_flagged_and_its_reverse_is_not() {
+    let pool = "pools: {p: {concurrency: 1}}\n";
+    for (strong, weak) in [
+        ("", "mode: observe"),
+        ("health: [/a]", "health: [/a, /b]"),
+        (
+            "capacity: {reserve: {control_plane: 10%}}",
+            "capacity: {reserve: {control_plane: 5%}}",
+        ),
+        ("capacity: {reserve: {control_plane: 10%}}", ""),
+        (
+            "capacity: {concurrency: 20, reserve: {control_plane: 4}}",
+            "capacity: {concurrency: 20, reserve: {control_plane: 10%}}",
+        ),
+        (
+            "capacity: {ceiling: {bulk: 10%}}",
+            "capacity: {ceiling: {bulk: 50%}}",
+        ),
+        ("capacity: {concurrency: 8}", "capacity: {concurrency: 9}"),
+        ("capacity: {concurrency: {max: 8}}", ""),
+        (
+            "capacity: {queue: {bytes: 1MiB}}",
+            "capacity: {queue: {bytes: 2MiB}}",
+        ),
+        (
+            "capacity: {sessions: {max: 10}}",
+            "capacity: {sessions: {max: 11}}",
+        ),
+        (
+            "capacity: {thresholds: {critical: 90%}}",
+            "capacity: {thresholds: {critical: 99%}}",
+        ),
+        (
+            "upstreams: {default: {capacity: {concurrency: {max: 8}}}}",
+            "",
+        ),
+        ("", "shedding: {order: [optional]}"),
+        ("quotas: [{scope: anonymous, rate: 1/s}]", ""),
+        (
+            "quotas: [{scope: anonymous, rate: 1/s}]",
+            "quotas: [{scope: anonymous, rate: 1/s, burst: 2}]",
+        ),
+        (
+            "quotas: [{scope: anonymous, rate: 1/s}]",
+            "quotas: [{scope: anonymous, class: bulk, rate: 1/s}]",
+        ),
+        (
+            "scopes: {tenant: {header: A, from: 10.0.0.0/16}}",
+            "scopes: {tenant: {header: A, from: 10.0.0.0/8}}",
+        ),
+        (pool, "pools: {p: {concurrency: 2}}"),
+        (
+            &format!("{pool}routes: [{{name: a, match: {{}}, pool: p}}]"),
+            &format!("{pool}routes: [{{name: a, match: {{}}}}]"),
+        ),
+        ("default_class: bulk", ""),
+        (
+            "routes: [{name: a, match: {prefix: /a}, class: bulk}]",
+            "routes: [{name: a, match: {prefix: /a, methods: GET}, class: bulk}]",
+        ),
+        ("routes: [{name: a, match: {prefix: /a}, class: bulk}]", ""),
+    ] {
+        assert!(weakens(strong, weak), "{strong} -> {weak}");
+        assert!(
+            !changes(weak, strong).is_empty() && !weakens(weak, strong),
+            "{weak} -> {strong}"
+        );
+    }
+}
+
+#[test]
+fn taking_requests_from_a_protected_route_is_flagged_however_it_is_done() {
+    let revoke = "{name: revoke, match: {prefix: /revoke}, class: critical_security}";
+    let json = "{name: json, match: {suffix: .json}, class: bulk}";
+    for after in [
+        format!("{json}, {revoke}"),
+        format!("{{name: puts, match: {{methods: PUT}}, class: bulk}}, {revoke}, {json}"),
+        format!("{{name: one, match: {{path: /revoke/all}}}}, {revoke}, {json}"),
+        format!("{}, {json}", revoke.replace("prefix", "path")),
+        format!(
+            "{}, {json}",
+            revoke.replace("critical_security", "control_plane")
+        ),
+        json.to_owned(),
+    ] {
+        assert!(
+            weakens(
+                &format!("routes: [{revoke}, {json}]"),
+                &format!("routes: [{after}]")
+            ),
+            "{after}"
+        );
+    }
+    for harmless in [
+        format!("{revoke}, {json}"),
+        revoke.replace("name: revoke", "name: renamed"),
+    ] {
+        assert!(
+            !weakens(
+                &format!("routes: [{revoke}]"),
+                &format!("routes: [{harmless}]")
+            ),
+            "{harmless}"
+        );
+    }
+}
+
+#[test]
+fn a_bump_changes_the_version_and_nothing_else() {
+    for text in [
+        "# version: 7\nservice: é\nversion: 9 # was 8\n",
+        "service: a\nversion:\n  '9'\n",
+        "{\"pools\": {\"version\": {\"concurrency\": 1}}, \"version\": 9, \"service\": \"a\"}\n",
+    ] {
+        assert_eq!(bump(text).unwrap(), text.replace('9', "10"));
+    }
+    let shared = "service: a\nversion: &n 9\ncapacity: {concurrency: *n}";
+    assert!(Policy::parse(shared).is_ok() && bump(shared).is_err());
+}
