@@ -7,6 +7,8 @@ mod origin;
 mod report;
 mod trial;
 
+use std::process::ExitCode;
+
 use anyhow::{Context, Result};
 use clap::Parser;
 
@@ -28,9 +30,18 @@ enum Command {
     Drive(commands::drive::Args),
 }
 
-fn main() -> Result<()> {
-    let command = Command::parse();
-    rlimit::increase_nofile_limit(OPEN_FILES).context("cannot raise the limit on open files")?;
+fn main() -> ExitCode {
+    match run(Command::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    make_room_for_connections().context("cannot raise the limit on open files")?;
     match command {
         Command::Demo(programs) => commands::demo::run(&programs),
         Command::Run(args) => commands::run::run(&args),
@@ -38,4 +49,12 @@ fn main() -> Result<()> {
         Command::Origin(args) => commands::origin::run(&args),
         Command::Drive(args) => commands::drive::run(&args),
     }
+}
+
+/// Linux stalls a threaded process each time its table of descriptors grows, which would make the
+/// driver late just as a flood begins. Opening the highest descriptor once grows it for good.
+fn make_room_for_connections() -> Result<()> {
+    let limit = rlimit::increase_nofile_limit(OPEN_FILES)?.min(OPEN_FILES);
+    rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), i32::try_from(limit)? - 1)?;
+    Ok(())
 }

@@ -48,9 +48,9 @@ pub struct Setup<'a> {
 /// What a peer's operator knows and Tidegate is not told: the backend as it is at the start.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Limits {
-    /// Requests that the backend works on at full speed, for each replica of the proxy.
+    /// Requests in flight that just fill the backend, for each replica of the proxy.
     workers: f64,
-    /// Requests a second that those workers finish.
+    /// Requests a second that the backend then finishes.
     rate: f64,
     /// How long the least patient client waits.
     timeout_ms: u64,
@@ -63,10 +63,11 @@ impl Limits {
         let workers = backend.workers.min(backend.cores.unwrap_or(usize::MAX));
         let sharers = if gates.own_backend { 1 } else { gates.count };
         let workers = scale * workers as f64 / sharers as f64;
+        let rate = workers / backend.service_time.as_secs_f64();
         let timeout = scenario.traffic.iter().map(|source| source.timeout).min();
         Self {
-            workers,
-            rate: workers / backend.service_time.as_secs_f64(),
+            workers: workers + rate * backend.delay.as_secs_f64(),
+            rate,
             timeout_ms: timeout.unwrap_or_default().as_millis() as u64,
         }
     }

@@ -23,6 +23,8 @@ impl Scenario {
     pub fn check(&self) -> Checked {
         let top = Section(String::new());
         top.name(&self.name)?;
+        let printable = self.about.chars().all(|c| c == '\n' || !c.is_control());
+        top.require("about", printable, "has a control character")?;
         top.within("duration", self.duration, SPANS)?;
         top.within("gates.count", self.gates.count, 1..=100)?;
         top.within("gates.clock_skew", self.gates.clock_skew, TIMES)?;

@@ -8,6 +8,7 @@ mod units;
 use std::time::Duration;
 
 use serde::Deserialize;
+use tidegate_policy::document::{self, Faults};
 
 pub use backend::{BackendChange, BackendSpec, Fault, Phase, Thrash};
 pub use source::{Assets, Paths, RateChange, Retry, Role, Slow, Source, TENANT_HEADER};
@@ -44,7 +45,7 @@ pub enum ScenarioError {
     #[error("the scenario is larger than {MAX_FILE_BYTES} bytes")]
     TooLarge,
     #[error(transparent)]
-    Syntax(#[from] serde_yaml::Error),
+    Syntax(#[from] Faults),
     #[error("{key}: {problem}")]
     Invalid { key: String, problem: String },
 }
@@ -54,7 +55,7 @@ impl Scenario {
         if text.len() > MAX_FILE_BYTES {
             return Err(ScenarioError::TooLarge);
         }
-        let scenario: Self = serde_yaml::from_str(text)?;
+        let scenario: Self = document::read(text)?;
         scenario.check()?;
         Ok(scenario)
     }

@@ -11,7 +11,7 @@ pub fn rate<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
     text.strip_suffix("/s")
         .and_then(|number| number.parse::<f64>().ok())
         .filter(|rate| (0.0..=1e6).contains(rate))
-        .ok_or_else(|| D::Error::custom(format!("expected a rate such as 100/s, found `{text}`")))
+        .ok_or_else(|| D::Error::custom(format!("expected a rate such as 100/s, found {text:?}")))
 }
 
 /// A percentage, as a fraction of one.

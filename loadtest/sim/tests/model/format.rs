@@ -11,12 +11,8 @@ fn an_error_names_the_key_and_the_cause() {
             source,
             "backend.workers: expected 1 to 1000000, found 0",
         ),
-        ("wrokers: 1", source, "unknown field `wrokers`"),
-        (
-            "workers: 1, spread: .nan",
-            source,
-            "backend.spread: expected",
-        ),
+        ("wrokers: 1", source, "did you mean `workers`?"),
+        ("workers: 1, spread: 4", source, "backend.spread: expected"),
         ("workers: 1, changes: [{at: 1s}]", source, "needs `workers`"),
         (
             "workers: 1, changes: [{at: 2s, workers: 2}, {at: 1s, workers: 3}]",
