@@ -83,6 +83,7 @@ impl std::error::Error for Faults {}
 pub(super) struct Report<'a> {
     text: &'a str,
     faults: Vec<Fault>,
+    pub warnings: Vec<Fault>,
 }
 
 impl<'a> Report<'a> {
@@ -90,12 +91,20 @@ impl<'a> Report<'a> {
         Self {
             text,
             faults: Vec::new(),
+            warnings: Vec::new(),
         }
     }
 
     pub fn add(&mut self, offset: usize, invalid: Invalid) {
         if !self.is_full() {
             self.faults.push(Fault::at(self.text, offset, invalid));
+        }
+    }
+
+    /// For what is allowed, but most likely not meant.
+    pub fn warn(&mut self, offset: usize, invalid: Invalid) {
+        if self.warnings.len() < MAX_FAULTS {
+            self.warnings.push(Fault::at(self.text, offset, invalid));
         }
     }
 

@@ -228,6 +228,12 @@ fn method(text: &str) -> Result<String, Invalid> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Network(pub IpNet);
 
+impl Network {
+    pub(super) fn is_everyone(self) -> bool {
+        self.0.prefix_len() == 0
+    }
+}
+
 impl FromStr for Network {
     type Err = Invalid;
 

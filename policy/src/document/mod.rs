@@ -14,6 +14,7 @@ mod rules;
 mod schema;
 pub mod text;
 mod tree;
+mod warnings;
 mod yaml;
 
 use std::time::Duration;
@@ -42,6 +43,8 @@ pub const DEFAULT: &str = "default";
 /// Leaves room for a timestamp, and is exact in JSON and in a Prometheus gauge.
 pub const MAX_VERSION: u64 = 999_999_999_999_999;
 const MAX_ROUTES: usize = 20_000;
+/// For pools and for upstreams, each of which has a queue and metrics of its own.
+const MAX_GATES: usize = 256;
 const MAX_QUOTAS: usize = 32;
 const MAX_WEIGHT: u32 = 10_000;
 const MAX_NUMBER: u32 = 1_000_000_000;
@@ -56,6 +59,7 @@ pub struct Policy {
     pools: Vec<Pool>,
     weights: foldhash::HashMap<Box<[u8]>, u32>,
     pub(crate) router: Router,
+    warnings: Vec<Fault>,
 }
 
 /// What a policy says about the requests that one route matches.
@@ -137,12 +141,15 @@ impl Policy {
             }
             .check();
             let nodes: Vec<_> = root.get("routes").items().collect();
-            let policy = Self::compile(document, |route| {
+            let mut policy = Self::compile(document, |route| {
                 nodes
                     .get(route)
                     .is_some_and(|node| node.get("match").is_damaged())
             });
             policy.report_unreachable(&nodes, report);
+            warnings::find(&policy, root, report);
+            policy.warnings = std::mem::take(&mut report.warnings);
+            policy.warnings.sort();
             Some(policy)
         })
     }
@@ -222,6 +229,7 @@ impl Policy {
         Self {
             router: Router::new(routes.iter().filter(|route| !is_damaged(route.index))),
             weights: weights.collect(),
+            warnings: Vec::new(),
             document,
             routes,
             upstreams,
@@ -245,6 +253,11 @@ impl Policy {
                 );
             }
         }
+    }
+
+    /// What is allowed, but most likely not meant.
+    pub fn warnings(&self) -> &[Fault] {
+        &self.warnings
     }
 
     pub fn service(&self) -> &str {

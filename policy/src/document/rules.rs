@@ -8,7 +8,7 @@ use super::fault::Report;
 use super::matching::Match;
 use super::model::{Document, RouteEntry};
 use super::tree::Node;
-use super::{DEFAULT, MAX_QUOTAS, MAX_ROUTES, MAX_WEIGHT};
+use super::{DEFAULT, MAX_GATES, MAX_QUOTAS, MAX_ROUTES, MAX_WEIGHT};
 use crate::class::Class;
 use crate::quantity::{Share, Span};
 use crate::scalar::{Invalid, quoted};
@@ -36,7 +36,8 @@ impl Rules<'_, '_> {
         self.shedding();
         self.capacity(&document.capacity, root.get("capacity"));
         self.upstreams();
-        for (name, pool) in &document.pools {
+        self.few_enough("pools", document.pools.len(), root.get("pools"));
+        for (name, pool) in document.pools.iter().take(MAX_GATES) {
             let at = root.get("pools").get(name.as_str());
             self.above_zero(Some(pool.concurrency), at.get("concurrency"));
         }
@@ -53,23 +54,19 @@ impl Rules<'_, '_> {
         self.root.lost(key) || section.is_some_and(|(_, node)| node.is_damaged())
     }
 
-    fn above_zero(&mut self, seats: Option<u32>, at: &Node) {
-        if seats == Some(0) {
-            self.fault(at, "capacity cannot scale to zero", "use at least 1");
+    fn few_enough(&mut self, what: &str, count: usize, at: &Node) {
+        if count > MAX_GATES {
+            self.fault(
+                at,
+                format!("more than {MAX_GATES} {what}"),
+                "let routes share them",
+            );
         }
     }
 
-    fn needs_scope(&mut self, kind: ScopeKind, at: &Node) {
-        if kind != ScopeKind::Anonymous
-            && !self.document.scopes.contains_key(&kind)
-            && !self.incomplete("scopes")
-        {
-            let fix = format!("add `scopes: {{{kind}: {{header: NAME, from: [NETWORK]}}}}`");
-            self.fault(
-                at,
-                format!("this can never apply: no request has the scope `{kind}`"),
-                fix,
-            );
+    fn above_zero(&mut self, seats: Option<u32>, at: &Node) {
+        if seats == Some(0) {
+            self.fault(at, "capacity cannot scale to zero", "use at least 1");
         }
     }
 
@@ -86,11 +83,8 @@ impl Rules<'_, '_> {
             }
             self.header_survives(source.header.0.as_str(), at.get("header"));
         }
-        if !document.tenants.is_empty() {
-            self.needs_scope(ScopeKind::Tenant, root.get("tenants"));
-        }
         for (name, tenant) in &document.tenants {
-            if !(1..=MAX_WEIGHT).contains(&tenant.weight) {
+            if !(1..=MAX_WEIGHT).contains(&tenant.weight) && !self.report.is_full() {
                 let at = root.get("tenants").get(name.as_str()).get("weight");
                 self.fault(
                     at,
@@ -121,7 +115,6 @@ impl Rules<'_, '_> {
                     "leave `class` out to cover all classes with one",
                 );
             }
-            self.needs_scope(quota.scope, at.get("scope"));
             if quota.burst() == 0 {
                 self.fault(
                     at.get("burst"),
@@ -161,7 +154,8 @@ impl Rules<'_, '_> {
             .iter()
             .filter_map(|route| route.upstream.as_ref())
             .collect();
-        for (name, upstream) in &document.upstreams {
+        self.few_enough("upstreams", used.len(), self.root.get("routes"));
+        for (name, upstream) in document.upstreams.iter().take(MAX_GATES + 2) {
             let at = self.root.get("upstreams").get(name.as_str());
             if name.as_str() != DEFAULT && !used.contains(name) && !self.incomplete("routes") {
                 self.fault(
@@ -358,7 +352,7 @@ impl Rules<'_, '_> {
             return;
         };
         let from = route.matches.from.as_ref();
-        if from.is_none_or(|networks| networks.iter().any(|network| network.0.prefix_len() == 0)) {
+        if from.is_none_or(|networks| networks.iter().any(|network| network.is_everyone())) {
             let message = format!("any client could add this {key} and become `{class}`");
             self.fault(
                 at.get(key),

@@ -143,7 +143,6 @@ fn the_hard_rules_hold() {
         ("capacity: {ceiling: {bulk: §0%}}", "scale to zero"),
         ("pools: {a: {concurrency: §0}}", "scale to zero"),
         ("capacity: {concurrency: {min: §9, max: 8}}", "above `max`"),
-        ("quotas: [{scope: §tenant, rate: 1/s}]", "never apply"),
         (
             "quotas: [{scope: anonymous, rate: 1/s, burst: §0}]",
             "every request",
@@ -204,6 +203,36 @@ fn a_route_that_can_never_match_is_a_fault_and_its_reverse_is_not() {
             "never match",
         ),
     ]);
+}
+
+#[test]
+fn what_has_no_effect_or_trusts_everyone_is_a_warning() {
+    for (body, said) in [
+        (
+            "quotas: [{scope: tenant, rate: 1/s}]",
+            "no request has the scope",
+        ),
+        ("tenants: {acme: {weight: 2}}", "no request has the scope"),
+        (
+            "quotas: [{scope: anonymous, class: bulk, rate: 1/s}]",
+            "no route has the class",
+        ),
+        (
+            "capacity: {reserve: {control_plane: 1}}",
+            "no route has the class",
+        ),
+        ("pools: {a: {concurrency: 1}}", "no route uses"),
+        ("scopes: {tenant: {header: A, from: '::/0'}}", "any client"),
+    ] {
+        let policy = policy(body);
+        let [warning] = policy.warnings() else {
+            panic!("{body}: {:?}", policy.warnings())
+        };
+        assert!(
+            warning.line == 3 && warning.message.contains(said),
+            "{warning}"
+        );
+    }
 }
 
 #[test]

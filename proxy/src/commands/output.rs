@@ -14,6 +14,11 @@ pub fn line(text: impl std::fmt::Display) -> miette::Result<()> {
     }
 }
 
+/// For standard error, where a failure has nowhere to be reported.
+pub fn remark(text: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
 pub fn json(value: &impl serde::Serialize) -> miette::Result<()> {
     line(serde_json::to_string_pretty(value).into_diagnostic()?)
 }

@@ -216,6 +216,9 @@ impl Reloader {
             signer,
             "policy accepted"
         );
+        for warning in signed.policy.warnings() {
+            tracing::warn!("in the policy, at {warning}");
+        }
         audit.write(&Event::PolicyAccepted {
             identity: identity.clone(),
             signer: signer.clone(),

@@ -34,10 +34,11 @@ pub fn run(args: &Args) -> miette::Result<()> {
     );
     if args.json {
         return output::json(&json!({
-            "valid": true, "faults": [], "service": service, "version": version, "mode": mode,
+            "valid": true, "faults": [], "warnings": policy.warnings(), "service": service, "version": version, "mode": mode,
             "routes": routes, "quotas": quotas, "pools": pools,
         }));
     }
+    file.warn(&policy);
     let [routes, quotas, pools] = [(routes, "route"), (quotas, "quota"), (pools, "pool")]
         .map(|(count, noun)| counted(count, noun));
     output::line(format_args!(

@@ -5,7 +5,7 @@ use std::path::Path;
 use miette::miette;
 use tidegate_policy::document::{Fault, Faults, MAX_FAULTS, Policy, text};
 
-use crate::commands::output::counted;
+use crate::commands::output::{self, counted};
 use crate::rollout::files;
 
 /// The characters shown on each side of a fault. A JSON policy may be one long line.
@@ -38,23 +38,32 @@ impl<'a> PolicyFile<'a> {
         self.parse().map_err(|faults| self.report(&faults))
     }
 
-    /// Prints the faults in the form that editors follow, and returns the error that sums them up.
+    /// Prints the faults, and returns the error that sums them up.
     pub fn report(&self, faults: &Faults) -> miette::Report {
+        self.print("", faults);
+        self.summary(faults)
+    }
+
+    pub fn warn(&self, policy: &Policy) {
+        self.print("warning: ", policy.warnings());
+    }
+
+    /// In the form that editors follow.
+    fn print(&self, label: &str, faults: &[Fault]) {
         let text = text::normalise(&String::from_utf8_lossy(&self.bytes));
         for fault @ Fault {
             line,
             column,
             message,
             fix,
-        } in faults.iter()
+        } in faults
         {
-            eprintln!(
-                "{}:{line}:{column}: {message}\n{}  fix: {fix}\n",
+            output::remark(format_args!(
+                "{}:{line}:{column}: {label}{message}\n{}  fix: {fix}\n",
                 self.path.display(),
                 excerpt(&text, fault)
-            );
+            ));
         }
-        self.summary(faults)
     }
 
     pub fn summary(&self, faults: &Faults) -> miette::Report {

@@ -38,21 +38,21 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> miette::Result<()> {
-    if args.file.as_os_str() == "-" {
+    if args.file.as_os_str() == "-" || args.file.metadata().is_ok_and(|found| !found.is_file()) {
         bail!("a policy is signed in place, so it must be a file");
     }
     let file = PolicyFile::read(&args.file)?;
     let report = |faults: Faults| file.report(&faults);
     let original = text::decode(&file.bytes).map_err(report)?;
     // Before anything moves, so that faults are placed in the file as it is.
-    let mut version = file.policy()?.version();
+    let unsigned = file.policy()?;
+    file.warn(&unsigned);
     let was_edited = Envelope::open(&original).signers() == Err(Unverified::Tampered);
     let text = if args.bump {
         document::bump(&original).map_err(report)?
     } else {
         original.clone()
     };
-    version += u64::from(args.bump);
     let mut envelope = Envelope::open(&text).without_stale_signatures();
 
     let signer = match (&args.key, args.attach.as_ref().zip(args.signer.as_ref())) {
@@ -68,6 +68,7 @@ pub fn run(args: &Args) -> miette::Result<()> {
     };
     // The signature may have taken it over the size limit.
     let policy = Policy::parse(&signed).map_err(report)?;
+    let version = policy.version();
     if let Some(path) = &args.export {
         export(&envelope, path, &args.file)?;
     }
@@ -76,9 +77,9 @@ pub fn run(args: &Args) -> miette::Result<()> {
             .map_err(|error| miette!("cannot write {}: {error}", args.file.display()))?;
     }
     if was_edited && !args.bump && args.attach.is_none() {
-        eprintln!(
+        output::remark(format_args!(
             "note: the text has changed; a gate that already accepted version {version} will refuse it without --bump"
-        );
+        ));
     }
 
     let (service, digest, signer) = (

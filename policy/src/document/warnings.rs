@@ -1,0 +1,85 @@
+//! Parts of a valid policy that have no effect, or trust everyone.
+
+use std::collections::HashSet;
+
+use super::Policy;
+use super::fault::{MAX_FAULTS, Report};
+use super::tree::Node;
+use crate::class::{Class, ClassSet};
+use crate::scalar::Invalid;
+use crate::scope::ScopeKind;
+
+pub(super) fn find(policy: &Policy, root: &Node, report: &mut Report) {
+    let document = &policy.document;
+    let mut warn = |at: &Node, invalid: Option<Invalid>| {
+        invalid
+            .into_iter()
+            .for_each(|invalid| report.warn(at.offset, invalid))
+    };
+    let unread = |kind: ScopeKind| {
+        (kind != ScopeKind::Anonymous && !document.scopes.contains_key(&kind)).then(|| {
+            let fix = format!("add `scopes: {{{kind}: {{header: NAME, from: [NETWORK]}}}}`");
+            Invalid::new(
+                format!("this has no effect: no request has the scope `{kind}`"),
+                fix,
+            )
+        })
+    };
+    let classes: ClassSet = policy.routes.iter().map(|route| route.class).collect();
+    let unused = |class: Class| {
+        (!classes.contains(class)).then(|| {
+            Invalid::new(
+                format!("this has no effect: no route has the class `{class}`"),
+                "add such a route, or remove this",
+            )
+        })
+    };
+
+    for (kind, source) in &document.scopes {
+        let open = source.from.iter().any(|network| network.is_everyone());
+        let invalid = Invalid::new(
+            format!("any client can name its own `{kind}`"),
+            "list only the peers that overwrite the header",
+        );
+        warn(
+            root.get("scopes").get(kind.name()).get("from"),
+            open.then_some(invalid),
+        );
+    }
+    if !document.tenants.is_empty() {
+        warn(root.get("tenants"), unread(ScopeKind::Tenant));
+    }
+    for (quota, at) in document.quotas.iter().zip(root.get("quotas").items()) {
+        warn(at.get("scope"), unread(quota.scope));
+        warn(at.get("class"), quota.class.and_then(unused));
+    }
+    for (key, shares) in [
+        ("reserve", &document.capacity.reserve),
+        ("ceiling", &document.capacity.ceiling),
+    ] {
+        for class in shares.keys() {
+            warn(
+                root.get("capacity").get(key).get(class.name()),
+                unused(*class),
+            );
+        }
+    }
+    let used: HashSet<_> = policy
+        .routes
+        .iter()
+        .filter_map(|route| route.pool)
+        .collect();
+    for (_, pool) in policy
+        .pools
+        .iter()
+        .enumerate()
+        .filter(|(index, _)| !used.contains(index))
+        .take(MAX_FAULTS)
+    {
+        let invalid = Invalid::new(
+            format!("no route uses the pool `{}`", pool.name),
+            format!("add `pool: {}` to a route, or remove this", pool.name),
+        );
+        warn(root.get("pools").get(&pool.name), Some(invalid));
+    }
+}
