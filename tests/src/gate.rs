@@ -166,12 +166,12 @@ impl Gate {
         self.log.lock().unwrap().clone()
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id().unwrap()
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill(
-            Pid::from_raw(self.child.id().unwrap().cast_signed()),
-            signal,
-        )
-        .unwrap();
+        kill(Pid::from_raw(self.id().cast_signed()), signal).unwrap();
     }
 
     pub async fn exit(&mut self) -> ExitStatus {

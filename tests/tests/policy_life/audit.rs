@@ -1,0 +1,95 @@
+use serde_json::json;
+use tidegate_tests::{Origin, request, until};
+
+use crate::desk::{Desk, FLAGS, REASON, VERSION};
+
+#[tokio::test]
+async fn the_audit_log_holds_high_level_events_and_nothing_of_requests() {
+    let numbers = |reserve, rate| {
+        format!(
+            "capacity: {{reserve: {{control_plane: {reserve}%}}}}
+quotas: [{{scope: anonymous, rate: {rate}/h}}]
+routes: [{{name: admin, match: {{prefix: /admin}}, class: control_plane}}]"
+        )
+    };
+    let (desk, origin) = (Desk::new(1, &numbers(10, 1)).await, Origin::start().await);
+    let verified = desk
+        .json("policy verify policy.yaml --trust key.pub.pem")
+        .await;
+    let first = desk.read("policy.yaml");
+    let gate = desk.run(&origin).await;
+    for status in [200, 429] {
+        assert_eq!(gate.send("GET /", &[]).await.status, status);
+    }
+    desk.publish(2, &format!("mode: observe\n{}", numbers(5, 2)))
+        .await;
+    gate.until_status(VERSION, 2).await;
+    desk.replace("policy.yaml", first);
+    gate.until_status(REASON, "older").await;
+
+    let events = desk.events("state/audit.jsonl");
+    let names: Vec<_> = events.iter().map(|event| &event["event"]).collect();
+    assert_eq!(
+        names,
+        [
+            "policy_accepted",
+            "policy_accepted",
+            "reserve_changed",
+            "quota_changed",
+            "override_used",
+            "policy_refused"
+        ]
+    );
+    for event in [&events[0], &events[5]] {
+        assert_eq!(
+            (&event["signer"], &event["digest"]),
+            (&verified["signer"], &verified["digest"])
+        );
+    }
+    assert_eq!(
+        json!([
+            events[2]["before"],
+            events[2]["after"],
+            events[4]["override"]
+        ]),
+        json!(["10%", "5%", "observe_mode"])
+    );
+}
+
+#[tokio::test]
+async fn a_named_audit_log_can_be_rotated_without_a_signal() {
+    let (desk, origin) = (Desk::new(1, "").await, Origin::start().await);
+    let gate = desk
+        .run_with(&origin, &format!("{FLAGS} --audit-log audit"))
+        .await
+        .unwrap();
+    std::fs::rename(desk.path("audit"), desk.path("audit.1")).unwrap();
+    desk.publish(2, "").await;
+    gate.until_status(VERSION, 2).await;
+    assert_eq!(desk.events("audit")[0]["version"], 2);
+}
+
+#[tokio::test]
+async fn entering_and_leaving_brownout_is_audited() {
+    let policy = "capacity: {concurrency: 1, queue: {age: 50ms}}
+scopes: {tenant: {header: X-Tenant, from: 127.0.0.1}}";
+    let (desk, origin) = (Desk::new(1, policy).await, Origin::start().await);
+    let gate = desk.run(&origin).await;
+    let logged = |name: &str| {
+        desk.events("state/audit.jsonl")
+            .iter()
+            .any(|event| event["event"] == name)
+    };
+    gate.spawn("GET /hold", &[]);
+    origin.until_held(1).await;
+    let mut flood = tokio::task::JoinSet::new();
+    for tenant in 0..20 {
+        let mut client = gate.client(false).await;
+        let request = move || request("GET /", &[("x-tenant", &tenant.to_string())]);
+        flood.spawn(async move { while client.try_send(request()).await.is_ok() {} });
+    }
+    until("a brownout", async || logged("brownout_entered")).await;
+    flood.shutdown().await;
+    origin.release();
+    until("its end", async || logged("brownout_left")).await;
+}

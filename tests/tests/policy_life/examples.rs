@@ -1,0 +1,122 @@
+//! Holds the manual and the schema to what `policy check` accepts.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::desk::{Desk, policy};
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+async fn schema() -> Value {
+    serde_json::from_str(&Desk::empty().ok("policy schema").await).unwrap()
+}
+
+/// Each YAML block that has a policy's key at its top level, completed if it is a fragment.
+///
+/// Another kind of file that shares a key, such as a configuration, is fenced as `yaml config`.
+fn examples(page: &str, schema: &Value) -> Vec<String> {
+    let is_policy_key = |line: &str| {
+        line.split_once(':')
+            .is_some_and(|(key, _)| schema["properties"].get(key).is_some())
+    };
+    let blocks = page
+        .split("```yaml\n")
+        .skip(1)
+        .map(|rest| rest.split("```").next().unwrap());
+    let policies = blocks.filter(|block| block.lines().any(is_policy_key));
+    let complete = |block: &str| {
+        if block.lines().any(|line| line.starts_with("service:")) {
+            block.to_owned()
+        } else {
+            policy(1, block)
+        }
+    };
+    policies.map(complete).collect()
+}
+
+#[tokio::test]
+async fn every_example_in_the_manual_and_every_preset_passes_check_and_the_schema() {
+    let (desk, schema) = (Desk::empty(), schema().await);
+    let validator = jsonschema::validator_for(&schema).unwrap();
+    let pages = root()
+        .join("docs")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let pages = pages.chain(
+        root()
+            .read_dir()
+            .unwrap()
+            .map(|entry| entry.unwrap().path()),
+    );
+    let pages = pages.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
+    let mut texts: Vec<_> = pages
+        .flat_map(|page| examples(&fs::read_to_string(page).unwrap(), &schema))
+        .collect();
+    assert!(
+        texts.len() >= 10,
+        "only {} examples were found",
+        texts.len()
+    );
+    for preset in ["api", "cms", "llm"] {
+        desk.ok(&format!("init {preset} --preset {preset}")).await;
+        let file = format!("{preset}/policy.yaml");
+        assert_eq!(
+            desk.json(&format!("policy check {file}")).await["warnings"],
+            json!([])
+        );
+        texts.push(desk.read(&file));
+    }
+    for text in texts {
+        desk.write("example.yaml", &text);
+        let report = desk.json("policy check example.yaml").await;
+        assert_eq!(report["faults"], json!([]), "{text}");
+        let mut document: serde_yaml::Value = serde_yaml::from_str(&text).unwrap();
+        document.apply_merge().unwrap();
+        validator
+            .validate(&json!(document))
+            .unwrap_or_else(|error| panic!("{error}:\n{text}"));
+    }
+}
+
+#[tokio::test]
+async fn the_schema_refuses_what_an_editor_should_underline() {
+    let validator = jsonschema::validator_for(&schema().await).unwrap();
+    assert!(!validator.is_valid(&json!({"service": "a"})));
+    for body in [
+        "rotes: []",
+        "mode: dry",
+        "mode:",
+        "capacity: {queue: {age: 5}}",
+        "capacity: {ceiling: {blk: 1}}",
+        "routes: [{name: a, match: {prefix: a}}]",
+    ] {
+        assert!(
+            !validator.is_valid(&serde_yaml::from_str(&policy(1, body)).unwrap()),
+            "{body}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_reference_names_every_key() {
+    let (schema, reference) = (
+        schema().await,
+        fs::read_to_string(root().join("docs/policy.md")).unwrap(),
+    );
+    let objects = schema["definitions"]
+        .as_object()
+        .unwrap()
+        .values()
+        .chain([&schema]);
+    for key in objects
+        .filter_map(|object| object["properties"].as_object())
+        .flat_map(|keys| keys.keys())
+    {
+        assert!(reference.contains(&format!("{key}`")), "{key}");
+    }
+}

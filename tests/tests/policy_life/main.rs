@@ -1,0 +1,11 @@
+//! A policy's whole life: written, checked, signed, rolled out, rotated and audited.
+
+mod audit;
+mod desk;
+mod examples;
+mod formats;
+mod presets;
+mod record;
+mod reload;
+mod signing;
+mod writing;

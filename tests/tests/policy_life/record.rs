@@ -1,0 +1,253 @@
+use std::fs;
+use std::time::Duration;
+
+use nix::sys::signal::Signal::{SIGHUP, SIGKILL};
+use tidegate_tests::Origin;
+
+use crate::desk::{Desk, FLAGS, REASON, VERSION, class_of};
+
+const RECORD: &str = "state/policy.record";
+
+/// A folder whose record holds version 5, with no gate running.
+async fn recorded() -> (Desk, Origin) {
+    let (desk, origin) = (
+        Desk::new(5, "default_class: bulk").await,
+        Origin::start().await,
+    );
+    desk.run(&origin).await;
+    (desk, origin)
+}
+
+#[tokio::test]
+async fn after_a_restart_an_unusable_file_falls_back_to_the_record_loudly() {
+    let (desk, origin) = recorded().await;
+    for (reason, text) in [
+        ("older", desk.signed(4, "").await),
+        ("version_reused", desk.signed(5, "").await),
+        ("unsigned", String::new()),
+    ] {
+        desk.replace("policy.yaml", text);
+        let gate = desk.run(&origin).await;
+        let status = &gate.status().await["policy"];
+        assert_eq!(
+            (&status["source"], &status["refused"]["reason"]),
+            (&"record".into(), &reason.into())
+        );
+        assert_eq!(class_of(&gate, "GET /", &[]).await, "bulk");
+        assert!(gate.log().contains("falling back to the recorded policy"));
+    }
+    let gate = desk.run(&origin).await;
+    desk.publish(6, "").await;
+    gate.until_status("/policy/source", "file").await;
+}
+
+#[tokio::test]
+async fn a_record_that_no_longer_verifies_stops_the_start_and_keeps_its_floor() {
+    let (desk, origin) = recorded().await;
+    desk.will_not_run(
+        &origin,
+        &format!("{FLAGS} --min-version 6"),
+        "below the minimum",
+    )
+    .await;
+    desk.ok("key generate --out new.pem").await;
+    let flags = FLAGS.replace("key.pub.pem", "new.pub.pem");
+    desk.will_not_run(&origin, &flags, "not trusted").await;
+    desk.replace(
+        "policy.yaml",
+        desk.signed_by("new.pem", "service: shop\nversion: 4").await,
+    );
+    desk.will_not_run(&origin, &flags, "older than version 5")
+        .await;
+    // This is the way back from a lost key.
+    desk.replace(
+        "policy.yaml",
+        desk.signed_by("new.pem", "service: shop\nversion: 6").await,
+    );
+    desk.run_with(&origin, &flags).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_default_folder_is_used_and_removing_flags_does_not_escape_it() {
+    let (desk, origin) = (Desk::new(5, "").await, Origin::start().await);
+    // The folder is keyed by the listen address, so it needs one that stays the same.
+    let listen = "--listen unix:gate.sock";
+    let run = async |flags: &str| desk.run_with(&origin, &format!("{listen} {flags}")).await;
+    let stop = async |mut gate: tidegate_tests::Gate| {
+        gate.signal(SIGKILL);
+        gate.exit().await;
+    };
+    stop(
+        run("--policy policy.yaml --trust key.pub.pem")
+            .await
+            .unwrap(),
+    )
+    .await;
+    for flags in ["", "--observe"] {
+        desk.will_not_run(&origin, &format!("{listen} {flags}"), "records version 5")
+            .await;
+    }
+    let gate = run("--trust key.pub.pem").await.unwrap();
+    assert_eq!(gate.status().await["policy"]["version"], 5);
+    let elsewhere = desk
+        .run_with(&origin, "--listen unix:other.sock")
+        .await
+        .unwrap();
+    assert_eq!(elsewhere.status().await["policy"]["source"], "built_in");
+}
+
+#[tokio::test]
+async fn options_that_would_weaken_or_do_nothing_stop_the_start() {
+    let (desk, origin) = (Desk::new(5, "").await, Origin::start().await);
+    for (flags, said) in [
+        ("--policy policy.yaml", "no unsigned mode"),
+        ("--trust key.pub.pem", "need --policy"),
+        (
+            "--policy absent.yaml --trust key.pub.pem",
+            "cannot read absent.yaml",
+        ),
+        (
+            "--policy policy.yaml --trust absent.pem",
+            "cannot read absent.pem",
+        ),
+        (
+            "--policy policy.yaml --trust key.pub.pem --state-dir key.pem",
+            "state folder",
+        ),
+        (&format!("{FLAGS} --observe"), "cannot weaken"),
+        (&format!("{FLAGS} --min-version 6"), "below the minimum"),
+        (&format!("{FLAGS} --audit-log absent/log"), "audit log"),
+    ] {
+        desk.will_not_run(&origin, flags, said).await;
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_record_is_never_taken_for_an_empty_one() {
+    let (desk, origin) = recorded().await;
+    let good = desk.read(RECORD);
+    desk.publish(4, "").await;
+    for damaged in [
+        "",
+        "{}",
+        &good[..good.len() / 2],
+        &good.replace("\"version\":5", "\"version\":1"),
+    ] {
+        desk.write(RECORD, damaged);
+        desk.will_not_run(&origin, FLAGS, "is damaged").await;
+        desk.will_not_run(&origin, "--state-dir state", "is damaged")
+            .await;
+        assert_eq!(desk.read(RECORD), damaged);
+    }
+    desk.write(RECORD, good.replace("record v1", "record v2"));
+    desk.will_not_run(&origin, FLAGS, "later release").await;
+}
+
+#[tokio::test]
+async fn removing_the_record_under_a_running_gate_allows_no_rollback() {
+    let (desk, origin) = recorded().await;
+    let gate = desk.run(&origin).await;
+    fs::remove_dir_all(desk.path("state")).unwrap();
+    desk.publish(4, "").await;
+    gate.until_status(REASON, "older").await;
+    desk.publish(6, "").await;
+    gate.until_status(VERSION, 6).await;
+    assert!(desk.read(RECORD).contains("\"version\":6"));
+}
+
+#[tokio::test]
+async fn kill_9_during_a_reload_never_loses_a_version_that_was_in_force() {
+    // Large enough for kills to land inside the write.
+    let padding = format!("# {}", "x".repeat(50_000));
+    let (desk, origin) = (Desk::new(1, &padding).await, Origin::start().await);
+    let oldest = desk.read("policy.yaml");
+    let mut in_force = 1;
+    for round in 0..40 {
+        let mut gate = desk.run(&origin).await;
+        let recovered = gate.status().await["policy"]["version"].as_u64().unwrap();
+        assert!(recovered >= in_force, "{recovered} after {in_force}");
+        desk.publish(recovered + 1, &padding).await;
+        gate.signal(SIGHUP);
+        // Not a wait for anything: it moves the kill across the reload.
+        std::thread::sleep(Duration::from_micros(round * 500));
+        in_force = gate.status().await["policy"]["version"].as_u64().unwrap();
+        gate.signal(SIGKILL);
+        gate.exit().await;
+        desk.replace("policy.yaml", &oldest);
+    }
+}
+
+/// A limit on file size fails a write part of the way through, as a full disk does.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_policy_that_cannot_be_recorded_waits_until_there_is_room() {
+    use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+
+    let (desk, origin) = recorded().await;
+    let gate = desk.run(&origin).await;
+    let limit = |current| {
+        let limit = Rlimit {
+            current,
+            ..getrlimit(Resource::Fsize)
+        };
+        prlimit(
+            Pid::from_raw(gate.id().cast_signed()),
+            Resource::Fsize,
+            limit,
+        )
+        .unwrap()
+    };
+    let (record, audit) = (desk.read(RECORD), desk.read("state/audit.jsonl"));
+    let before = limit(Some(audit.len() as u64 + 10));
+    desk.publish(6, &format!("# {}", "x".repeat(5000))).await;
+    gate.until_status(REASON, "record").await;
+    assert_eq!(class_of(&gate, "GET /", &[]).await, "bulk");
+    assert_eq!(
+        (desk.read(RECORD), desk.read("state/audit.jsonl")),
+        (record, audit)
+    );
+    assert_eq!(gate.metric("tidegate_audit_failures_total", &[]).await, 1.0);
+    limit(before.current);
+    gate.until_status(VERSION, 6).await;
+}
+
+#[tokio::test]
+async fn two_gates_share_one_folder_and_its_floor_only_rises() {
+    let (desk, origin) = recorded().await;
+    desk.write("second.yaml", desk.read("policy.yaml"));
+    let first = desk.run(&origin).await;
+    let second = desk
+        .run_with(&origin, &FLAGS.replace("policy.yaml", "second.yaml"))
+        .await
+        .unwrap();
+    for version in (10..50).step_by(2) {
+        let (lower, higher) = (
+            desk.signed(version, "").await,
+            desk.signed(version + 1, "").await,
+        );
+        desk.replace("policy.yaml", lower);
+        desk.replace("second.yaml", higher);
+        second.signal(SIGHUP);
+        first.signal(SIGHUP);
+        second.until_status(VERSION, version + 1).await;
+        assert!(
+            desk.read(RECORD)
+                .contains(&format!("\"version\":{}", version + 1))
+        );
+    }
+    desk.publish(49, "# other content").await;
+    first.until_status(REASON, "version_reused").await;
+}
+
+#[tokio::test]
+async fn a_gate_does_not_write_while_another_process_holds_the_folder() {
+    let (desk, origin) = recorded().await;
+    let gate = desk.run(&origin).await;
+    let lock = fs::File::open(desk.path("state/policy.lock")).unwrap();
+    lock.lock().unwrap();
+    desk.publish(6, "").await;
+    gate.until_status(REASON, "record").await;
+    assert!(desk.read(RECORD).contains("\"version\":5"));
+    lock.unlock().unwrap();
+    gate.until_status(VERSION, 6).await;
+}
