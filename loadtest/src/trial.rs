@@ -32,6 +32,7 @@ pub struct Trial<'a> {
 
 pub struct Outcome {
     pub proxy: Option<Proxy>,
+    pub seed: u64,
     pub log: Log,
     pub report: Report,
     pub lateness: Duration,
@@ -92,6 +93,7 @@ impl Trial<'_> {
             .try_for_each(Process::check_alive)?;
         Ok(Outcome {
             proxy: self.proxy,
+            seed: self.seed,
             report: Report::new(scenario, &driven.log),
             log: driven.log,
             lateness: driven.lateness,

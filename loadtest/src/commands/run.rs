@@ -69,7 +69,7 @@ pub fn run(args: &Args) -> Result<()> {
             println!("{}\n", report::by_tenant(scenario, &only.log)?);
         }
         for outcome in &outcomes {
-            comparison.add(scenario, outcome);
+            comparison.add(scenario, outcome)?;
             let missed = args.shortfalls(scenario, outcome).into_iter();
             shortfalls.extend(missed.map(|missed| format!("{}: {missed}", scenario.name)));
         }

@@ -1,10 +1,13 @@
 //! The figures of every scenario and proxy in a run.
 
+use anyhow::Result;
 use serde::Serialize;
 use tidegate_sim::scenario::Scenario;
 use tidegate_sim::score::{Report, millis};
+use tidegate_sim::simulator::simulate;
 
 use super::{markdown, percent};
+use crate::launch::Proxy;
 use crate::trial::{Outcome, label};
 
 /// A driver this far behind its schedule was short of CPU, and so was all that it measured.
@@ -19,25 +22,35 @@ struct Entry {
     proxy: &'static str,
     seconds: f64,
     most_held: Option<usize>,
+    /// Tidegate's score for the same requests in virtual time.
+    simulated_score: Option<f64>,
     driver_lateness_p99_ms: f64,
     #[serde(flatten)]
     report: Report,
 }
 
 impl Comparison {
-    pub fn add(&mut self, scenario: &Scenario, outcome: &Outcome) {
+    pub fn add(&mut self, scenario: &Scenario, outcome: &Outcome) -> Result<()> {
+        let simulated = (outcome.proxy == Some(Proxy::Tidegate))
+            .then(|| simulate(scenario, scenario.policy_text(), outcome.seed))
+            .transpose()?;
         self.0.push(Entry {
             scenario: scenario.name.clone(),
             proxy: label(outcome.proxy),
             seconds: scenario.duration.as_secs_f64(),
             most_held: outcome.peak,
+            simulated_score: simulated.map(|run| Report::new(scenario, &run.log).score),
             driver_lateness_p99_ms: outcome.lateness.as_secs_f64() * 1e3,
             report: outcome.report.clone(),
         });
+        Ok(())
     }
 
     pub fn tables(&self) -> String {
-        let mut text = format!("{}\n\n{}\n", self.details(), self.scores());
+        let mut text = self.details() + "\n";
+        if self.0.iter().any(|entry| entry.proxy != self.0[0].proxy) {
+            text += &format!("\n{}\n", self.scores());
+        }
         for entry in self
             .0
             .iter()
@@ -85,6 +98,8 @@ impl Comparison {
         let header = [
             "scenario",
             "proxy",
+            "score",
+            "simulated",
             "goodput",
             "small",
             "critical",
@@ -104,6 +119,10 @@ impl Comparison {
             vec![
                 entry.scenario.clone(),
                 entry.proxy.into(),
+                format!("{:.2}", entry.report.score),
+                entry
+                    .simulated_score
+                    .map_or("-".into(), |score| format!("{score:.2}")),
                 percent(settled.goodput),
                 percent(settled.small.success()),
                 percent(critical.success()),
