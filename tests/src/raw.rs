@@ -1,5 +1,8 @@
 //! Bare sockets, for what no HTTP library would send.
 
+use std::os::fd::AsRawFd;
+
+use nix::sys::socket::{Shutdown, shutdown};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
@@ -48,6 +51,13 @@ impl Raw {
         let mut received = Vec::new();
         let _ = soon("the connection to end", self.0.read_to_end(&mut received)).await;
         String::from_utf8_lossy(&received).replace("\r\n", "\n")
+    }
+}
+
+impl Drop for Raw {
+    /// Closing is not enough: a child that another test is starting may hold the descriptor too.
+    fn drop(&mut self) {
+        let _ = shutdown(self.0.get_ref().as_raw_fd(), Shutdown::Both);
     }
 }
 

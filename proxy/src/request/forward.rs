@@ -9,7 +9,8 @@ use tokio::time::{Instant, sleep};
 
 use super::buffers::Lease;
 use super::intake::Intake;
-use super::relay::{Ending, Presence, Progress, Relay};
+use super::progress::{Presence, Progress};
+use super::relay::{Ending, Relay};
 use super::seat::Seat;
 use crate::client::Client;
 use crate::client::problem::Problem;

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::task::Poll;
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -77,20 +77,16 @@ impl<'a> Intake<'a> {
         poll_fn(|cx| {
             // A client that has left shows in the read.
             let _ = client.poll_flush(cx);
-            while let Poll::Ready(frame) = client.poll_frame(cx) {
-                match frame.map_err(|_| BROKEN_BODY)? {
-                    Frame::Data(more) => data.extend_from_slice(&more),
-                    end @ Frame::End(_) => self.end = Some(end),
-                }
-                let has_room = self.lease.cover(data.len()) && data.len() <= SMALL_BODY_BYTES;
-                if self.end.is_some() || !has_room {
-                    return Poll::Ready(Ok(()));
-                }
-                deadline = Instant::now() + STALL_TIMEOUT;
+            let before = data.len();
+            if self.poll_fill(cx, client, &mut data)?.is_ready() {
+                return Poll::Ready(Ok(()));
             }
             if let Poll::Ready(permit) = early_start.as_mut().poll(cx) {
                 self.early_start = permit;
                 return Poll::Ready(Ok(()));
+            }
+            if data.len() > before {
+                deadline = Instant::now() + STALL_TIMEOUT;
             }
             alarm
                 .poll_until(cx, deadline)
@@ -101,11 +97,35 @@ impl<'a> Intake<'a> {
         Ok(())
     }
 
+    /// Takes only what has already arrived. That is usually all of a unary call.
+    pub fn take_ready(&mut self, client: &mut impl Client) -> Result<(), Problem> {
+        let mut data = BytesMut::new();
+        let _ = self.poll_fill(&mut Context::from_waker(Waker::noop()), client, &mut data)?;
+        self.data = data.freeze();
+        Ok(())
+    }
+
+    /// Ready at the body's end, or when no more may be held.
+    fn poll_fill(
+        &mut self,
+        cx: &mut Context<'_>,
+        client: &mut impl Client,
+        data: &mut BytesMut,
+    ) -> Poll<Result<(), Problem>> {
+        while self.end.is_none() && self.lease.cover(data.len()) && data.len() <= SMALL_BODY_BYTES {
+            match ready!(client.poll_frame(cx)).map_err(|_| BROKEN_BODY)? {
+                Frame::Data(more) => data.extend_from_slice(&more),
+                end @ Frame::End(_) => self.end = Some(end),
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
     /// The body's framing, with its length if that has become known.
     pub fn body(&self, request: &Request) -> Body {
-        let is_http2 = request.head.version == http::Version::HTTP_2;
+        let may_add_length = request.head.version == http::Version::HTTP_2 && !request.is_grpc();
         match (request.body, &self.end) {
-            (Body::Streamed, Some(Frame::End(None))) if is_http2 => {
+            (Body::Streamed, Some(Frame::End(None))) if may_add_length => {
                 Body::Sized(self.data.len() as u64)
             }
             (body, _) => body,

@@ -6,6 +6,7 @@ pub mod grpc;
 pub mod intake;
 mod origin;
 mod pace;
+mod progress;
 mod relay;
 mod seat;
 
@@ -25,7 +26,7 @@ use tokio::time::Instant;
 use self::forward::Forward;
 use self::intake::Intake;
 pub use self::origin::{Origin, TrustedProxies};
-use self::relay::{Presence, Progress};
+use self::progress::{Presence, Progress};
 use self::seat::{Seat, SetBy};
 use crate::admin::meters::RouteMeters;
 use crate::client::problem::Problem;
@@ -94,9 +95,14 @@ impl<C: Client> Life<'_, C> {
     async fn run(&mut self) -> Result<(), Problem> {
         let (service, request, route) = (self.service, self.request, self.classified.route);
         let mut intake = Intake::skipped(request, &service.buffers);
-        // In a call or a session the client may be waiting for the backend to speak first.
-        if request.body != Body::None && !request.is_grpc() && route.session != Some(true) {
-            Box::pin(intake.read(self.client, request, &service.early_starts, self.alarm)).await?;
+        if request.body != Body::None {
+            // In a call or a session the client may be waiting for the backend to speak first.
+            if request.is_grpc() || route.session == Some(true) {
+                intake.take_ready(self.client)?;
+            } else {
+                Box::pin(intake.read(self.client, request, &service.early_starts, self.alarm))
+                    .await?;
+            }
         }
 
         let _at_work = self

@@ -1,17 +1,15 @@
 //! Moves one request and its response between any client and any backend, both ways at once.
 
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use http::{Method, StatusCode, header};
 use pingora_http::ResponseHeader;
-use tidegate_policy::document::OnClientAbort;
 use tidegate_policy::engine::Outcome;
 use tokio::time::Instant;
 
 use super::buffers::Lease;
 use super::intake::{BROKEN_BODY, Intake, SMALL_BODY_BYTES};
-use super::pace::Pace;
+use super::progress::{ABSORBED_BYTES, Presence, Progress, Upload};
 use super::seat::{Seat, SetBy};
 use crate::client::problem::Problem;
 use crate::client::{Client, Head, Request};
@@ -19,17 +17,6 @@ use crate::clock::Alarm;
 use crate::transport::{Body, CHUNK_BYTES, Frame, fields};
 use crate::upstream::backend::{Backend, NoHead};
 use crate::upstream::outbound::emit_brownout;
-
-/// A response up to this size is taken from the backend however slowly the client reads.
-const ABSORBED_BYTES: usize = 1024 * 1024;
-
-/// How long nothing may move, unless the route says. Slow reports and long polls fit in this.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
-const SESSION_IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
-/// Once the client has left, nobody is helped by waiting that long.
-const ABANDONED_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
-/// A backend that was told that the client's bytes have stopped needs only to notice.
-const CLOSING_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How an attempt ended.
 #[derive(Clone, Copy, Debug)]
@@ -52,59 +39,6 @@ pub struct Relay<'a, 'g, C> {
     pub progress: &'a mut Progress,
 }
 
-/// How far a request has come. It outlives an attempt.
-#[derive(Debug)]
-pub struct Progress {
-    /// The final head that the client was sent.
-    pub response: Option<(StatusCode, Body)>,
-    /// Once any of the body has been read after admission, and so cannot be sent again: its bytes.
-    pub streamed: Option<usize>,
-    pub presence: Presence,
-    upload: Upload,
-    downloaded: bool,
-    /// The backend would send more, but the client has not taken enough.
-    blocked: bool,
-    moved_at: Instant,
-    pace: Pace,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Presence {
-    Here,
-    /// It has stopped sending. Nearly always it has left, but it may still be listening.
-    Silent,
-    Gone,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Upload {
-    Open,
-    Ended,
-    /// The backend takes no more. It may still answer.
-    Declined,
-    /// The client's body broke off.
-    Broken,
-}
-
-impl Progress {
-    pub fn new(now: Instant) -> Self {
-        Self {
-            response: None,
-            streamed: None,
-            presence: Presence::Here,
-            upload: Upload::Open,
-            downloaded: false,
-            blocked: false,
-            moved_at: now,
-            pace: Pace::new(),
-        }
-    }
-
-    fn is_tunnel(&self) -> bool {
-        matches!(self.response, Some((_, Body::Tunnel)))
-    }
-}
-
 impl<C: Client> Relay<'_, '_, C> {
     /// Sends what is in hand of the body.
     pub fn begin(&mut self) {
@@ -123,7 +57,7 @@ impl<C: Client> Relay<'_, '_, C> {
             if let Err(ending) = self.advance(cx, now).and_then(|()| self.check_time(now)) {
                 return Poll::Ready(ending);
             }
-            let mut wake_at = self.idle_deadline();
+            let mut wake_at = self.progress.idle_deadline(self.seat);
             if let Some((deadline, _)) = self.seat.deadline {
                 wake_at = wake_at.min(deadline);
             }
@@ -150,7 +84,9 @@ impl<C: Client> Relay<'_, '_, C> {
             return Err(Ending::Complete);
         }
         self.flush_client(cx);
-        let is_reading = self.progress.upload == Upload::Open || self.progress.is_tunnel();
+        let takes_upload =
+            self.progress.upload == Upload::Open && self.backend.backlog() < CHUNK_BYTES;
+        let is_reading = takes_upload || self.progress.is_tunnel();
         if self.progress.presence == Presence::Here
             && !is_reading
             && self.client.poll_gone(cx).is_ready()
@@ -324,20 +260,7 @@ impl<C: Client> Relay<'_, '_, C> {
     }
 
     fn should_cancel(&self) -> bool {
-        let is_streaming = self.progress.response.is_some_and(|(_, body)| match body {
-            Body::None => false,
-            Body::Sized(length) => length > ABSORBED_BYTES as u64,
-            Body::Streamed | Body::Tunnel => true,
-        });
-        match (self.progress.presence, self.seat.route.on_client_abort) {
-            (Presence::Here, _) => false,
-            (presence, _) if self.seat.is_session() => {
-                presence == Presence::Gone || self.progress.response.is_none()
-            }
-            (_, Some(chosen)) => chosen == OnClientAbort::Cancel,
-            (Presence::Silent, None) => false,
-            (Presence::Gone, None) => is_streaming || self.request.is_grpc(),
-        }
+        self.progress.should_cancel(self.seat, self.request)
     }
 
     fn waits_on_client(&self) -> bool {
@@ -351,31 +274,12 @@ impl<C: Client> Relay<'_, '_, C> {
         self.waits_on_client() && !self.seat.is_session()
     }
 
-    fn idle_deadline(&self) -> Instant {
-        let progress = &self.progress;
-        let is_closing = progress.upload == Upload::Broken
-            || (progress.is_tunnel() && progress.upload != Upload::Open);
-        let usual = match progress.presence {
-            _ if is_closing => CLOSING_IDLE_TIMEOUT,
-            _ if self.seat.is_session() => SESSION_IDLE_TIMEOUT,
-            Presence::Here => IDLE_TIMEOUT,
-            Presence::Silent | Presence::Gone => ABANDONED_IDLE_TIMEOUT,
-        };
-        progress.moved_at
-            + self
-                .seat
-                .route
-                .idle_timeout
-                .filter(|_| !is_closing)
-                .unwrap_or(usual)
-    }
-
     fn check_time(&mut self, now: Instant) -> Result<(), Ending> {
         if self.must_keep_pace() && self.progress.pace.is_too_slow() && self.seat.contended() {
             return Err(Ending::Failed(Problem::ClientTooSlow));
         }
         let overdue = self.seat.deadline.filter(|(deadline, _)| now >= *deadline);
-        if overdue.is_none() && now < self.idle_deadline() {
+        if overdue.is_none() && now < self.progress.idle_deadline(self.seat) {
             return Ok(());
         }
         Err(match overdue {

@@ -23,6 +23,8 @@ const FIRST_SHARE: f64 = 0.1;
 /// An address that connects and then fails this many requests in a row is rested.
 const FAILURES_TO_REST: u32 = 5;
 const REST: Duration = Duration::from_secs(5);
+/// Keeps an address that refuses some connections from filling the log.
+const SHORTEST_OUTAGE: Duration = Duration::from_millis(200);
 
 pub struct Address {
     pub target: Target,
@@ -174,7 +176,9 @@ impl Address {
             }
             (Err(cause), Health::Up { .. }) => {
                 tracing::warn!(address = %self.place, "cannot connect to the backend: {}", cause.trim());
-                *health = Health::Down { probe_from: now };
+                *health = Health::Down {
+                    probe_from: now + SHORTEST_OUTAGE,
+                };
             }
             _ => {}
         }

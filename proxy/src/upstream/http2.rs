@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
 use h2::{Reason, RecvStream};
-use http::{Method, Uri};
+use http::{Method, Uri, header};
 use pingora_http::ResponseHeader;
 
 use super::address::Visit;
@@ -87,7 +87,13 @@ impl Http2Backend {
         let mut request = http::Request::new(());
         *request.method_mut() = method.clone();
         *request.uri_mut() = uri.map_err(|_| NoHead::Invalid)?;
-        *request.headers_mut() = fields::collect(|emit| outbound.emit_fields(emit));
+        *request.headers_mut() = fields::collect(|emit| {
+            outbound.emit_fields(emit);
+            // Only here: the trailers of an HTTP/1 backend would be lost.
+            if fields::has_element(&outbound.request.head.headers, header::TE, "trailers") {
+                emit(b"te", b"trailers");
+            }
+        });
 
         let ends = outbound.body == Body::None;
         let sent = channel.sender.clone().send_request(request, ends);

@@ -5,6 +5,7 @@ pub mod backend;
 pub mod dial;
 mod http1;
 mod http2;
+mod keep_alive;
 pub mod outbound;
 mod pool;
 mod tend;

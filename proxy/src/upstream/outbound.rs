@@ -45,9 +45,12 @@ impl Outbound<'_> {
     fn emit_clients_fields(&self, emit: Emit<'_>) {
         let head = &self.request.head;
         let spellings = head.case_header_iter().map(|(name, _)| name.as_slice());
-        let is_scope = |name: &HeaderName| self.policy.scope_headers().any(|scope| scope == name);
+        let is_kept = |name: &HeaderName| {
+            name.as_str().starts_with("x-forwarded-")
+                || self.policy.scope_headers().any(|scope| scope == name)
+        };
         let mut cookies = Vec::new();
-        for (name, spelling, value) in fields::end_to_end(&head.headers, spellings, is_scope) {
+        for (name, spelling, value) in fields::end_to_end(&head.headers, spellings, is_kept) {
             match (name.as_str(), self.grpc_timeout) {
                 ("host", _) => {}
                 // HTTP/2 sends each cookie as a field, and HTTP/1 servers read only one.
@@ -90,9 +93,6 @@ impl Outbound<'_> {
                 Body::None if carries_body => emit(b"Content-Length", b"0"),
                 _ => {}
             }
-        }
-        if fields::has_element(&head.headers, header::TE, "trailers") {
-            emit(b"TE", b"trailers");
         }
         if self.upgrade {
             emit(b"Connection", b"Upgrade");

@@ -9,19 +9,15 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::http2::Channel;
+use super::keep_alive::{self, KeepAlive};
 use crate::transport::wire::Wire;
 
 /// An idle connection can pin one of the backend's threads, so it is not kept for long.
 const MAX_IDLE_TIME: Duration = Duration::from_secs(15);
 const MAX_IDLE_CONNECTIONS: usize = 4096;
-/// A request that cannot be sent twice takes no connection that the backend may be about to close.
-/// The shortest common keep-alive is two seconds.
-const SURELY_OPEN_FOR: Duration = Duration::from_millis(750);
-/// After the backend closed a connection sooner than that, such requests get new ones for a while.
-const DISTRUST_FOR: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
-pub struct Pool(Mutex<Connections>);
+#[derive(Clone, Default)]
+pub struct Pool(Arc<Mutex<Connections>>);
 
 #[derive(Default)]
 struct Connections {
@@ -29,31 +25,42 @@ struct Connections {
     idle: VecDeque<(Wire, Instant)>,
     /// Each with the time when it was last taken.
     channels: Vec<(Arc<Channel>, Instant)>,
-    distrusted_until: Option<Instant>,
+    keep_alive: KeepAlive,
 }
 
 impl Pool {
     /// The most recently used HTTP/1 connection, if it suits the request.
     pub fn take(&self, now: Instant, may_repeat: bool) -> Option<Wire> {
-        loop {
-            let mut connections = self.0.lock();
-            let (wire, since) = connections.idle.pop_back()?;
-            let is_distrusted = connections
-                .distrusted_until
-                .is_some_and(|until| now < until);
-            drop(connections);
-            let is_young = now - since < SURELY_OPEN_FOR;
-            if !may_repeat && (is_distrusted || !is_young) {
+        let mut connections = self.0.lock();
+        while let Some((wire, since)) = connections.idle.pop_back() {
+            let is_safe = may_repeat || connections.keep_alive.is_safe(now, now - since);
+            let is_open = is_quiet(&wire) && (may_repeat || wire.is_silent());
+            connections.keep_alive.observe(now, now - since, is_open);
+            match (is_open, is_safe) {
+                (false, _) => continue,
+                (true, true) => return Some(wire),
+                (true, false) if connections.keep_alive.needs_trial(now) => {
+                    self.try_out(wire, since)
+                }
                 // Closing this one frees the backend's thread for the new connection.
-                return None;
+                (true, false) => {}
             }
-            if is_quiet(&wire) && (may_repeat || wire.is_silent()) {
-                return Some(wire);
-            }
-            if is_young {
-                self.saw_early_close();
-            }
+            break;
         }
+        None
+    }
+
+    /// Watches whether the backend leaves a connection open, and then closes it.
+    fn try_out(&self, wire: Wire, since: Instant) {
+        let pool = self.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep_until(since + keep_alive::TRIAL).await;
+            let now = Instant::now();
+            pool.0
+                .lock()
+                .keep_alive
+                .observe(now, now - since, wire.is_silent());
+        });
     }
 
     pub fn put(&self, wire: Wire) {
@@ -64,7 +71,10 @@ impl Pool {
     }
 
     pub fn saw_early_close(&self) {
-        self.0.lock().distrusted_until = Some(Instant::now() + DISTRUST_FOR);
+        self.0
+            .lock()
+            .keep_alive
+            .observe(Instant::now(), Duration::ZERO, false);
     }
 
     /// An HTTP/2 connection with room for another stream.
@@ -82,10 +92,12 @@ impl Pool {
 
     /// Closes what has been idle too long, and what the backend has closed.
     pub fn sweep(&self, now: Instant) {
-        let mut connections = self.0.lock();
-        connections
-            .idle
-            .retain(|(wire, since)| now - *since < MAX_IDLE_TIME && is_quiet(wire));
+        let connections = &mut *self.0.lock();
+        connections.idle.retain(|(wire, since)| {
+            let is_open = is_quiet(wire);
+            connections.keep_alive.observe(now, now - *since, is_open);
+            is_open && now - *since < MAX_IDLE_TIME
+        });
         connections.channels.retain(|(channel, taken)| {
             channel.is_open() && (channel.streams() > 0 || now - *taken < MAX_IDLE_TIME)
         });

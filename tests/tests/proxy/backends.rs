@@ -1,6 +1,7 @@
 //! Backends that are down, slow, failing or many.
 
 use tidegate_tests::{Gate, Origin, RawServer, until};
+use tokio::io::AsyncReadExt;
 
 use crate::{GET, OK, Played, gate_with_policy};
 
@@ -86,17 +87,23 @@ async fn a_get_survives_its_connection_closing_as_it_is_reused() {
 #[tokio::test]
 async fn a_post_that_the_backend_read_is_never_sent_again() {
     let mut played = Played::start("").await;
-    let (mut first, _) = played.send(GET).await;
-    first.send(OK).await;
-    played.client.read_to("\nok").await;
-    played.client.send(POST).await;
-    // On a slow machine the connection may have aged, and the POST then takes a new one.
-    let (mut second, mut byte) = (None, [0]);
-    tokio::select! {
-        Ok(1..) = tokio::io::AsyncReadExt::read(&mut first.0, &mut byte) => {}
-        fresh = played.server.accept() => second = Some(fresh),
+    let (mut backend, _) = played.send(POST).await;
+    backend.read_to("data").await;
+    // POSTs take new connections until the gate has seen that the backend keeps them open.
+    loop {
+        backend.send(OK).await;
+        played.client.read_to("\nok").await;
+        played.client.send(POST).await;
+        let is_reused = backend.0.read(&mut [0]).await.is_ok_and(|count| count > 0);
+        if !is_reused {
+            backend = played.server.accept().await;
+        }
+        backend.read_to("data").await;
+        if is_reused {
+            break;
+        }
     }
-    second.unwrap_or(first).read_to("data").await;
+    drop(backend);
     // A second attempt would wait for ever, since nothing accepts it.
     assert!(played.client.head().await.starts_with("HTTP/1.1 502"));
 }
@@ -202,4 +209,14 @@ async fn a_name_is_resolved_to_every_address_that_it_has() {
     for _ in 0..10 {
         assert_eq!(gate.send("POST /", &[]).await.status, 200);
     }
+}
+
+#[tokio::test]
+async fn posts_come_to_reuse_the_connections_of_a_backend_that_keeps_them() {
+    let (gate, origin) = gate_with_policy("").await;
+    until("a reused connection", async || {
+        assert_eq!(gate.send("POST /", &[]).await.status, 200);
+        origin.requests() > origin.connections()
+    })
+    .await;
 }

@@ -1,0 +1,105 @@
+//! How far a request has come, and how long it may go on from there.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use tidegate_policy::document::OnClientAbort;
+use tokio::time::Instant;
+
+use super::pace::Pace;
+use super::seat::Seat;
+use crate::client::Request;
+use crate::transport::Body;
+
+/// A response up to this size is taken from the backend however slowly the client reads.
+pub const ABSORBED_BYTES: usize = 1024 * 1024;
+
+/// How long nothing may move, unless the route says. Slow reports and long polls fit in this.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
+const SESSION_IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
+/// Once the client has left, nobody is helped by waiting that long.
+const ABANDONED_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+/// A backend that was told that the client's bytes have stopped needs only to notice.
+const CLOSING_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// It outlives an attempt.
+#[derive(Debug)]
+pub struct Progress {
+    /// The final head that the client was sent.
+    pub response: Option<(StatusCode, Body)>,
+    /// Once any of the body has been read after admission, and so cannot be sent again: its bytes.
+    pub streamed: Option<usize>,
+    pub presence: Presence,
+    pub upload: Upload,
+    pub downloaded: bool,
+    /// The backend would send more, but the client has not taken enough.
+    pub blocked: bool,
+    pub moved_at: Instant,
+    pub pace: Pace,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Here,
+    /// It has stopped sending. Nearly always it has left, but it may still be listening.
+    Silent,
+    Gone,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Upload {
+    Open,
+    Ended,
+    /// The backend takes no more. It may still answer.
+    Declined,
+    /// The client's body broke off.
+    Broken,
+}
+
+impl Progress {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            response: None,
+            streamed: None,
+            presence: Presence::Here,
+            upload: Upload::Open,
+            downloaded: false,
+            blocked: false,
+            moved_at: now,
+            pace: Pace::new(),
+        }
+    }
+
+    pub fn is_tunnel(&self) -> bool {
+        matches!(self.response, Some((_, Body::Tunnel)))
+    }
+
+    /// Whether to stop the backend's work, now that its client may have left.
+    pub fn should_cancel(&self, seat: &Seat<'_>, request: &Request) -> bool {
+        let is_streaming = self.response.is_some_and(|(_, body)| match body {
+            Body::None => false,
+            Body::Sized(length) => length > ABSORBED_BYTES as u64,
+            Body::Streamed | Body::Tunnel => true,
+        });
+        match (self.presence, seat.route.on_client_abort) {
+            (Presence::Here, _) => false,
+            _ if seat.is_session() => true,
+            (_, Some(chosen)) => chosen == OnClientAbort::Cancel,
+            (Presence::Silent, None) => false,
+            (Presence::Gone, None) => is_streaming || request.is_grpc(),
+        }
+    }
+
+    pub fn idle_deadline(&self, seat: &Seat<'_>) -> Instant {
+        let is_closing =
+            self.upload == Upload::Broken || (self.is_tunnel() && self.upload != Upload::Open);
+        let allowed = match (seat.route.idle_timeout, self.presence) {
+            _ if is_closing => CLOSING_IDLE_TIMEOUT,
+            (Some(declared), _) => declared,
+            _ if seat.is_session() => SESSION_IDLE_TIMEOUT,
+            (None, Presence::Here) => IDLE_TIMEOUT,
+            (None, Presence::Silent | Presence::Gone) => ABANDONED_IDLE_TIMEOUT,
+        };
+        self.moved_at + allowed
+    }
+}

@@ -1,0 +1,67 @@
+//! Learns how long a backend leaves idle connections open.
+//!
+//! When a backend closes a connection just as a request is sent on it, nothing tells whether it
+//! acted on the request. A GET can be sent again, but a POST cannot. So a POST takes only a
+//! connection that is younger than others were seen to get.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// Covers the time that a request takes to reach the backend.
+const MARGIN: Duration = Duration::from_millis(10);
+/// How long a connection is watched when nothing is known yet.
+pub const TRIAL: Duration = Duration::from_millis(20);
+/// Servers close idle connections at no fixed age under load, and the shortest common setting is
+/// two seconds.
+const OLDEST: Duration = Duration::from_secs(1);
+/// After the backend closed a connection that counted as safe, none does for a while.
+const DISTRUST: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Default)]
+pub struct KeepAlive {
+    seen_open_at: Duration,
+    distrusted_until: Option<Instant>,
+}
+
+impl KeepAlive {
+    pub fn observe(&mut self, now: Instant, age: Duration, is_open: bool) {
+        if is_open {
+            self.seen_open_at = self.seen_open_at.max(age).min(OLDEST);
+        } else if age <= self.seen_open_at.max(2 * TRIAL) {
+            *self = Self {
+                seen_open_at: Duration::ZERO,
+                distrusted_until: Some(now + DISTRUST),
+            };
+        }
+    }
+
+    pub fn is_safe(&self, now: Instant, age: Duration) -> bool {
+        !self.is_distrusted(now) && age + MARGIN <= self.seen_open_at
+    }
+
+    pub fn needs_trial(&self, now: Instant) -> bool {
+        !self.is_distrusted(now) && self.seen_open_at < TRIAL
+    }
+
+    fn is_distrusted(&self, now: Instant) -> bool {
+        self.distrusted_until.is_some_and(|until| now < until)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_ages_well_within_those_seen_open_are_safe() {
+        let (mut backend, now, ms) = (KeepAlive::default(), Instant::now(), Duration::from_millis);
+        assert!(!backend.is_safe(now, ms(0)) && backend.needs_trial(now));
+        backend.observe(now, ms(95), true);
+        backend.observe(now, ms(250), false);
+        assert!(backend.is_safe(now, ms(85)) && !backend.is_safe(now, ms(95)));
+        backend.observe(now, ms(60), false);
+        backend.observe(now, ms(95), true);
+        assert!(!backend.is_safe(now, ms(0)) && backend.is_safe(now + DISTRUST, ms(0)));
+    }
+}
