@@ -6,6 +6,7 @@ use http::HeaderMap;
 use parking_lot::Mutex;
 
 use crate::request::Origin;
+use crate::transport::fields;
 
 /// One forged header should not raise a hint.
 const MIN_REQUESTS: u64 = 10;
@@ -28,7 +29,7 @@ pub struct Hints {
 impl Hints {
     pub fn observe(&self, origin: &Origin, headers: &HeaderMap, ignored_scope: bool) {
         self.requests.fetch_add(1, Ordering::Relaxed);
-        if !origin.via_trusted_proxy && headers.contains_key("x-forwarded-for") {
+        if !origin.via_trusted_proxy && headers.contains_key(&fields::X_FORWARDED_FOR) {
             self.forwarded_by_untrusted.fetch_add(1, Ordering::Relaxed);
         }
         if ignored_scope {

@@ -109,6 +109,9 @@ impl Admin {
                 && let Some(request) = client.next_request(&mut alarm, HEAD_TIMEOUT).await
             {
                 let _open = member.open_request();
+                if self.service.is_stopping() {
+                    client.close_after_response();
+                }
                 let (status, content_type, body) = self.answer(&request);
                 client::respond(&mut client, status, content_type, body, |emit| {
                     emit(b"Allow", b"GET, HEAD")

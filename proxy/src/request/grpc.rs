@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::HeaderMap;
 
-pub const TIMEOUT: &str = "grpc-timeout";
+use crate::transport::fields::GRPC_TIMEOUT;
 
 /// The protocol allows eight digits.
 const MAX_VALUE: u32 = 99_999_999;
@@ -23,7 +23,7 @@ const UNITS: [(char, Duration); 6] = [
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub fn timeout(headers: &HeaderMap) -> Option<Duration> {
-    let text = headers.get(TIMEOUT)?.to_str().ok()?;
+    let text = headers.get(&GRPC_TIMEOUT)?.to_str().ok()?;
     let in_unit =
         |(unit, span): &(char, Duration)| span.checked_mul(text.strip_suffix(*unit)?.parse().ok()?);
     UNITS
@@ -48,7 +48,7 @@ mod tests {
 
     fn read(text: &str) -> Option<Duration> {
         let mut headers = HeaderMap::new();
-        headers.insert(TIMEOUT, text.parse().unwrap());
+        headers.insert(&GRPC_TIMEOUT, text.parse().unwrap());
         timeout(&headers)
     }
 

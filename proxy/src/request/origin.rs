@@ -39,7 +39,7 @@ impl Origin {
     pub fn client(&self, headers: &HeaderMap, trusted: &TrustedProxies) -> IpAddr {
         let mut client = self.peer;
         if self.via_trusted_proxy {
-            for hop in fields::elements(headers, "x-forwarded-for")
+            for hop in fields::elements(headers, &fields::X_FORWARDED_FOR)
                 .rev()
                 .map_while(parse_hop)
             {

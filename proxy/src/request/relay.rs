@@ -302,7 +302,7 @@ fn failure(response: &ResponseHeader) -> Option<Outcome> {
         503 => Some(Outcome::Busy),
         500 | 502 | 504 => Some(Outcome::Failure),
         // A gRPC call that fails before its first message says so in the head.
-        _ => match response.headers.get("grpc-status")?.as_bytes() {
+        _ => match response.headers.get(&fields::GRPC_STATUS)?.as_bytes() {
             b"14" => Some(Outcome::Busy),
             b"2" | b"13" => Some(Outcome::Failure),
             _ => None,

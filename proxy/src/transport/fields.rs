@@ -2,6 +2,13 @@
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
+// Looking a field up by a string parses the string each time.
+pub static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+pub static X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+pub static X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+pub static GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
+pub static GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
+
 /// Receives the fields of a head that is being written, as name and value.
 ///
 /// Heads are written field by field from the one that was received, so none is ever copied.

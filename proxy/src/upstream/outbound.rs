@@ -55,7 +55,7 @@ impl Outbound<'_> {
                 ("host", _) => {}
                 // HTTP/2 sends each cookie as a field, and HTTP/1 servers read only one.
                 ("cookie", _) if head.version == Version::HTTP_2 => cookies.push(value.as_bytes()),
-                (grpc::TIMEOUT, Some(left)) => {
+                ("grpc-timeout", Some(left)) => {
                     emit(spelling, grpc::format_timeout(left).as_bytes())
                 }
                 (name, _) if self.is_the_gates_to_set(name) => {}
@@ -105,9 +105,9 @@ impl Outbound<'_> {
     fn emit_forwarding(&self, emit: Emit<'_>) {
         let headers = &self.request.head.headers;
         let origin = self.origin;
-        if origin.via_trusted_proxy && headers.contains_key("x-forwarded-for") {
+        if origin.via_trusted_proxy && headers.contains_key(&fields::X_FORWARDED_FOR) {
             let mut chain = Vec::with_capacity(128);
-            for hops in headers.get_all("x-forwarded-for") {
+            for hops in headers.get_all(&fields::X_FORWARDED_FOR) {
                 chain.extend_from_slice(hops.as_bytes());
                 chain.extend_from_slice(b", ");
             }
@@ -117,13 +117,13 @@ impl Outbound<'_> {
             emit(b"X-Forwarded-For", origin.peer_text.as_bytes());
         }
         let lacks = |name| !origin.via_trusted_proxy || !headers.contains_key(name);
-        if lacks("x-forwarded-proto") {
+        if lacks(&fields::X_FORWARDED_PROTO) {
             emit(
                 b"X-Forwarded-Proto",
                 if origin.tls { b"https" } else { b"http" },
             );
         }
-        if lacks("x-forwarded-host") && !self.request.host().is_empty() {
+        if lacks(&fields::X_FORWARDED_HOST) && !self.request.host().is_empty() {
             emit(b"X-Forwarded-Host", self.request.host());
         }
     }
