@@ -14,6 +14,10 @@ impl Average {
         self.mean += (sample - self.mean) / self.count;
     }
 
+    pub fn count(&self) -> f64 {
+        self.count
+    }
+
     pub fn get(&self) -> Option<f64> {
         (self.count > 0.0).then_some(self.mean)
     }

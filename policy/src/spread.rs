@@ -1,5 +1,7 @@
 //! A rough set of flows, for asking whether something happens to many of them or to a few.
 
+use std::ops::{BitAnd, BitOr};
+
 use crate::scope::FlowId;
 
 /// One bit a flow. It is exact enough for a few dozen flows, and reads as "many" beyond that.
@@ -13,5 +15,21 @@ impl Spread {
 
     pub fn count(self) -> u32 {
         self.0.count_ones()
+    }
+}
+
+impl BitAnd for Spread {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+impl BitOr for Spread {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
     }
 }

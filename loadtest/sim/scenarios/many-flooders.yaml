@@ -1,5 +1,5 @@
 name: many-flooders
-about: Fifty tenants flood at once.
+about: Twenty tenants flood at once.
 duration: 123s
 backend:
   workers: 16
@@ -7,6 +7,6 @@ backend:
 traffic:
   - {name: security, role: critical, path: /revoke, rate: 25/s}
   - {name: small, role: small, tenants: 10, rate: 60/s}
-  - {name: noisy, tenants: 50, rate: 2000/s, from: 3s}
+  - {name: noisy, tenants: 20, rate: 2000/s, from: 3s}
 score: {change: 3s}
-expect: {score: 0.8, critical: 100%}
+expect: {score: 0.9, critical: 100%, small: 99%}

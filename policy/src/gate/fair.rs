@@ -128,12 +128,20 @@ impl Lane {
 
     /// The oldest waiter of the flow whose turn it is.
     pub fn next(&self) -> Option<usize> {
-        self.oldest(self.by_turn.first()?.1)
+        self.oldest(FlowId(self.by_turn.first()?.1))
+    }
+
+    pub fn oldest(&self, flow: FlowId) -> Option<usize> {
+        self.waiters_of(flow).next()
+    }
+
+    pub fn newest(&self, flow: FlowId) -> Option<usize> {
+        self.waiters_of(flow).next_back()
     }
 
     /// The oldest waiter of the longest flow.
     pub fn longest(&self) -> Option<usize> {
-        self.oldest(self.by_length.last()?.2)
+        self.oldest(FlowId(self.by_length.last()?.2))
     }
 
     pub fn push(&mut self, now: Moment, id: FlowId, weight: u32, order: u64, slot: usize) {
@@ -223,9 +231,9 @@ impl Lane {
         self.forget_debtors(now, DEBTORS);
     }
 
-    fn oldest(&self, flow: u64) -> Option<usize> {
-        let mut waiters = self.waiters.range((flow, 0)..=(flow, u64::MAX));
-        waiters.next().map(|(_, slot)| *slot)
+    fn waiters_of(&self, FlowId(flow): FlowId) -> impl DoubleEndedIterator<Item = usize> {
+        let waiters = self.waiters.range((flow, 0)..=(flow, u64::MAX));
+        waiters.map(|(_, slot)| *slot)
     }
 
     /// Meters a flow up to `now`, changes it, and keeps the indexes true. `weight` counts only for
@@ -280,11 +288,12 @@ impl Lane {
 /// How a waiter left the line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Exit {
-    /// Seated within a third of its patience.
+    /// Seated while no waiter of its flow was stale.
     Prompt,
-    /// Seated later than that.
+    /// Seated while one was.
     Late,
+    /// Its patience ran out, or its client's did.
     Expired,
-    /// Evicted, or its client left.
+    /// Evicted, or withdrawn before it was stale.
     Withdrawn,
 }

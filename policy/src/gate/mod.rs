@@ -82,6 +82,8 @@ pub(crate) struct Seat {
     charge: Charge,
     /// The requests that awaited an answer when this one was sent, itself included.
     level: u32,
+    /// Its number in the order of sending.
+    serial: u64,
     stage: Stage,
 }
 
@@ -152,6 +154,7 @@ impl Gate {
     }
 
     pub fn arrive(&mut self, now: Moment, request: Request) -> Verdict {
+        self.limiter.arrived();
         if self.settings.observe {
             return self.observe(now, request);
         }
@@ -179,9 +182,12 @@ impl Gate {
                 sent: seat.since,
                 latency,
                 level: seat.level,
-                abandoned: matches!(seat.stage, Stage::Abandoned(_)),
+                serial: seat.serial,
+                abandoned: matches!(seat.stage, Stage::Abandoned(_))
+                    && latency > seat.since - seat.request.arrived,
             };
-            self.limiter.learn(now, &sample, self.seats.is_full());
+            self.limiter
+                .learn(now, &sample, self.seats.is_full(), self.unanswered);
         }
         let latency = (outcome == Outcome::Success).then_some(latency.as_secs_f64());
         self.advance(seat, Stage::Answered(latency));
@@ -332,9 +338,7 @@ impl Gate {
             self.monitor.admitted(request.flow, modest.unwrap_or(true));
             self.counts[request.class.index()].admitted += 1;
         }
-        if self.unanswered == 0 {
-            self.limiter.wake(now);
-        }
+
         self.in_flight += 1;
         self.unanswered += 1;
         Seat {
@@ -344,6 +348,7 @@ impl Gate {
             observed,
             charge,
             level: self.unanswered,
+            serial: self.limiter.sent(now, self.unanswered),
             stage: Stage::Unanswered,
         }
     }

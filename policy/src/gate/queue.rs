@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::task::{Poll, Waker};
-use std::time::Duration;
 
 use slab::Slab;
 use smallvec::SmallVec;
@@ -25,6 +24,8 @@ pub(crate) type Wakers = SmallVec<[Waker; 2]>;
 pub(super) struct Entry {
     pub request: Request,
     pub since: Moment,
+    /// An overflowing flow would rather have a newer waiter served from then on.
+    pub stale: Moment,
     pub expires: Moment,
     /// How far `expires` may be put off while the limit is unsettled.
     pub latest: Moment,
@@ -128,11 +129,17 @@ impl Queue {
     }
 
     /// Forgets a waiter. Returns its seat, if it was given one and never collected it.
-    pub fn withdraw(&mut self, now: Moment, slot: usize) -> Option<Seat> {
+    pub fn withdraw(&mut self, now: Moment, slot: usize, overloaded: bool) -> Option<Seat> {
+        let gave_up = overloaded && self.entry(slot).is_some_and(|entry| now >= entry.stale);
+        let exit = if gave_up {
+            Exit::Expired
+        } else {
+            Exit::Withdrawn
+        };
         match self.slots.try_remove(slot)? {
             Slot::Decided(verdict) => verdict.ok(),
             waiting => {
-                self.unlink(now, slot, waiting, Exit::Withdrawn);
+                self.unlink(now, slot, waiting, exit);
                 None
             }
         }
@@ -220,11 +227,5 @@ impl Queue {
         self.lane_mut(now, &request)
             .remove(now, request.flow, order, exit);
         waker
-    }
-}
-
-impl Entry {
-    pub fn patience(&self) -> Duration {
-        self.expires - self.since
     }
 }

@@ -123,6 +123,15 @@ impl Seats {
             self.sized_for = Some(limit);
             self.apportion(settings, limit);
         }
+        // The backend feels reserved seats too, once they are in use.
+        let in_reserve = self.total - self.shared_held;
+        let open = match settings.sizing {
+            Sizing::Fixed(_) => open,
+            Sizing::Adaptive { min, .. } => open
+                .saturating_sub(in_reserve)
+                .max(open.div_ceil(2))
+                .max(min),
+        };
         self.shared = open.min(self.max.saturating_sub(self.reserved()));
     }
 

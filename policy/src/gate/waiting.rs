@@ -27,6 +27,9 @@ const PROTECTED_PATIENCE: u32 = 4;
 /// While the limit may be too low, a waiter is kept for up to this many times its patience.
 const BENEFIT_OF_DOUBT: u32 = 8;
 
+/// A waiter is stale after its patience divided by this.
+const STALE_AFTER: u32 = 16;
+
 /// How soon such a waiter is looked at again.
 const RECHECK: Duration = Duration::from_millis(100);
 
@@ -36,7 +39,7 @@ impl Gate {
     }
 
     pub fn withdraw(&mut self, now: Moment, slot: usize) {
-        if let Some(mut seat) = self.queue.withdraw(now, slot) {
+        if let Some(mut seat) = self.queue.withdraw(now, slot, !self.limit_is_in_doubt()) {
             self.release(now, &mut seat);
         }
     }
@@ -64,7 +67,7 @@ impl Gate {
             return;
         }
         self.expire(now);
-        while let Some(slot) = self.next_waiter()
+        while let Some((slot, exit)) = self.next_waiter(now)
             && let Some(entry) = self.queue.entry(slot)
         {
             let seat = self.seat(now, entry.request, Some(entry.modest), None);
@@ -73,11 +76,6 @@ impl Gate {
             let earns = |class| !(critical && shed.contains(&class));
             self.queue
                 .settle(entry.request.class, seat.charge.seconds(), earns);
-            let exit = if now - entry.since < entry.patience() / 3 {
-                Exit::Prompt
-            } else {
-                Exit::Late
-            };
             self.queue.decide(now, slot, exit, Ok(seat));
         }
     }
@@ -123,9 +121,7 @@ impl Gate {
             let turnover = self.costs.usual_seat_time() / f64::from(self.limits().0.max(1));
             let seconds = (SERVICE_TIMES * route.max(usual)).max(TURNOVERS * turnover);
             let patience = Duration::from_secs_f64(seconds.max(MIN_PATIENCE));
-            if request.class.is_protected() {
-                patience * PROTECTED_PATIENCE
-            } else if self.queue.lane(request).is_crowded() {
+            if self.queue.lane(request).is_crowded() {
                 patience / 3
             } else {
                 patience
@@ -159,16 +155,32 @@ impl Gate {
         )
     }
 
-    fn next_waiter(&self) -> Option<usize> {
+    fn next_waiter(&self, now: Moment) -> Option<(usize, Exit)> {
         if self.settings.observe {
             // Left over from before a reload.
-            return self.queue.victim(&[]);
+            return Some((self.queue.victim(&[])?, Exit::Prompt));
         }
-        self.queue.next(&self.seats, self.costs.usual_seat_time())
+        let slot = self.queue.next(&self.seats, self.costs.usual_seat_time())?;
+        let Entry { request, stale, .. } = self.queue.entry(slot)?;
+        let lane = self.queue.lane(&request);
+        if now < stale || lane.has_room(request.flow).is_none() {
+            return Some((slot, Exit::Prompt));
+        }
+        // Most of this flow will be refused either way, so serve those that can still be on time.
+        Some((lane.newest(request.flow)?, Exit::Late))
+    }
+
+    /// Makes room in an overflowing flow by refusing its oldest waiter, if that is stale.
+    fn displace(&mut self, now: Moment, request: &Request, refusal: Refusal) -> Option<()> {
+        let slot = self.queue.lane(request).oldest(request.flow)?;
+        let entry = self.queue.entry(slot).filter(|entry| now >= entry.stale)?;
+        self.refuse(&entry.request, false, refusal);
+        self.queue.decide(now, slot, Exit::Withdrawn, Err(refusal));
+        Some(())
     }
 
     /// The terms on which `request` may wait, or why it is refused at once.
-    fn entry(&self, now: Moment, request: Request, modest: bool) -> Result<Entry, Refusal> {
+    fn entry(&mut self, now: Moment, request: Request, modest: bool) -> Result<Entry, Refusal> {
         let resource = self.settings.resource;
         let shed = match self.monitor.brownout() {
             0 | 1 => 0,
@@ -185,13 +197,20 @@ impl Gate {
             return Err(Refusal::new(Code::BrownoutActive, resource));
         }
         if self.queue.lane(&request).has_room(request.flow) == Some(false) {
-            return Err(self.queue_full(resource));
+            let refusal = self.queue_full(resource);
+            self.displace(now, &request, refusal).ok_or(refusal)?;
         }
         if request.bytes > self.settings.queue.bytes {
             return Err(self.queue_full(Resource::Memory));
         }
 
         let patience = self.patience(&request);
+        let stale = now + patience / STALE_AFTER;
+        let patience = if modest && request.class.is_protected() && request.max_wait.is_none() {
+            (patience * PROTECTED_PATIENCE).min(self.settings.queue.age)
+        } else {
+            patience
+        };
         let mut latest = match request.max_wait {
             Some(_) => request.arrived + patience,
             None => now + (patience * BENEFIT_OF_DOUBT).min(self.settings.queue.age),
@@ -207,6 +226,7 @@ impl Gate {
         Ok(Entry {
             request,
             since: now,
+            stale,
             expires,
             latest,
             modest,

@@ -1,0 +1,78 @@
+//! A ceiling learned from the backend's own 503s.
+//!
+//! A backend without a backlog never gets slow: it refuses at random, critical work included. But
+//! applications also answer blocked bots with 503. So 503s count only when they reach several
+//! flows that are otherwise served, and come at higher concurrency than the successes do.
+
+use super::tally::Tally;
+use super::{Outcome, Sample};
+use crate::spread::Spread;
+use crate::time::Moment;
+
+/// The ceiling, as a share of the level that drew 503s. The rest is room for the reserves.
+const BACK_OFF: f64 = 0.8;
+
+/// The ceiling rises with the cube of its age, and has doubled after this many seconds.
+const DOUBLES_AFTER: f64 = 12.0;
+
+/// Successes that are remembered at least, and at most twice as many.
+const WINDOW: f64 = 128.0;
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Group {
+    level: Tally,
+    flows: Spread,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Pushback {
+    served: Group,
+    busy: Group,
+    /// The flows that were served in the window before.
+    served_before: Spread,
+    learned: Option<(Moment, f64)>,
+    ceiling: Option<f64>,
+}
+
+impl Pushback {
+    pub fn ceiling(&self) -> f64 {
+        self.ceiling.unwrap_or(f64::INFINITY)
+    }
+
+    pub fn learn(&mut self, now: Moment, sample: &Sample) {
+        let group = match sample.outcome {
+            Outcome::Success => &mut self.served,
+            Outcome::Busy => &mut self.busy,
+            Outcome::Failure | Outcome::Timeout => return,
+        };
+        group.level.add(sample.level.into());
+        group.flows.insert(sample.flow);
+        let overloaded = sample.outcome == Outcome::Busy && self.is_overloaded();
+        if overloaded {
+            self.learned = Some((now, (BACK_OFF * (self.busy.level.mean() - 1.0)).max(1.0)));
+            self.tick(now);
+        }
+        if overloaded
+            || self.served.level.count() >= WINDOW
+            || self.busy.level.count() >= 16.0 * WINDOW
+        {
+            self.served_before = self.served.flows;
+            (self.served, self.busy) = Default::default();
+        }
+    }
+
+    pub fn tick(&mut self, now: Moment) {
+        self.ceiling = self.learned.map(|(since, ceiling)| {
+            ceiling * (1.0 + ((now - since).as_secs_f64() / DOUBLES_AFTER).powi(3))
+        });
+    }
+
+    fn is_overloaded(&self) -> bool {
+        let (served, busy) = (&self.served.level, &self.busy.level);
+        let victims = self.busy.flows & (self.served.flows | self.served_before);
+        served.count() >= 8.0
+            && busy.count() >= 8.0
+            && victims.count() >= 2
+            && busy.mean() - served.mean() > 4.0 * busy.error().hypot(served.error())
+    }
+}
