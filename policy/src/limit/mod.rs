@@ -53,6 +53,7 @@ enum Cause {
 }
 
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant)]
 enum Phase {
     Open,
     Probing(Probe, Cause),
