@@ -66,7 +66,7 @@ impl de::Error for Error {
         };
         Invalid::new(
             format!("expected {expected}, found {found}"),
-            format!("write {expected} here, or remove the key"),
+            format!("write {expected} here"),
         )
         .into()
     }

@@ -239,7 +239,7 @@ fn name(text: &str) -> Result<String, Invalid> {
     }
     Err(Invalid::new(
         format!("{} is not a name", quoted(text)),
-        "use up to 128 letters, digits and `-_./:`",
+        "use up to 128 letters, digits and `-_./:`, without spaces",
     ))
 }
 

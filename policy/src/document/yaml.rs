@@ -63,7 +63,8 @@ pub(super) fn read(text: &str) -> Result<Node, Fault> {
 /// Refuses what must not reach the scanner at all.
 fn screen(text: &str) -> Result<(), Fault> {
     // The scanner's time grows with the square of bracket depth, and it runs to the end before
-    // `Shape` sees anything. This count includes quoted brackets, hence the slack.
+    // `Shape` sees anything. This count includes quoted brackets, hence the slack. A file built to
+    // fool it only slows its own check: a gate parses nothing that is not signed.
     const MAX_OPEN_BRACKETS: usize = 8 * MAX_DEPTH;
     let mut open = 0_usize;
     for (offset, c) in text.char_indices() {
@@ -104,8 +105,16 @@ fn syntax_fault(text: &str, error: &serde_yaml::Error) -> Fault {
         .find(|known| said.contains(&known.message));
     let invalid = ours.unwrap_or_else(|| {
         let rest = text.get(offset..).unwrap_or("");
+        let line_end = offset + rest.find('\n').unwrap_or(rest.len());
+        let nearby = || text.get(..line_end).unwrap_or("").rsplit('\n').take(2);
         let fix = if said.contains("repetition limit") {
             return too_large();
+        } else if rest.starts_with("```") {
+            "remove the Markdown fence"
+        } else if nearby().any(|line| line.contains('\u{a0}')) {
+            "replace the no-break space (U+00A0) on this line or the one before with a plain space"
+        } else if nearby().any(|line| line.trim_start().starts_with("//")) {
+            "start a comment with `#`, not `//`"
         } else if rest.starts_with('\t') {
             "indent with spaces, not tabs"
         } else if rest.starts_with('*') || said.contains("alias") {

@@ -387,6 +387,25 @@ fn a_scope_header_counts_only_from_its_peers() {
     );
 }
 
+#[test]
+fn an_ordinary_request_is_classified_without_allocating() {
+    let policy = policy(
+        "
+scopes: {tenant: {header: X-Tenant, from: 127.0.0.1}}
+routes:
+  - {name: a, match: {host: '*.example', pattern: /Users/*/**/*.css, methods: GET, from: 127.0.0.0/8}}
+  - {name: b, match: {header: {User-Agent: '*bot*'}, cookie: {'s*': x}, query: {q: 'a b'}}}",
+    );
+    let request = get("/Users/Ren%C3%A9/site/?q=a+b")
+        .header("user-agent", "A Bot")
+        .header("cookie", "sid=X")
+        .header("x-tenant", "acme");
+    let counted = allocation_counter::measure(|| {
+        assert_eq!(policy.classify(&request.facts()).route.name, "b")
+    });
+    assert_eq!(counted.count_total, 0);
+}
+
 /// An independent matcher for plain patterns.
 fn covers(pattern: &[&str], path: &[&str]) -> bool {
     match (pattern, path) {

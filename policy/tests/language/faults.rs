@@ -80,6 +80,12 @@ fn a_slip_is_placed_and_given_its_likely_fix() {
             "did you mean `reports`?",
         ),
         ("routes:\n§\t- a", "spaces, not tabs"),
+        ("§```\n", "Markdown fence"),
+        ("capacity: {\n  // note\n  queue§: {}}", "not `//`"),
+        (
+            "capacity:\n  concurrency:\u{a0}4\n  queue§: {}",
+            "no-break space",
+        ),
         ("mode: §!x y", "tags"),
         ("§---\nmode: observe", "one YAML document"),
         ("# harmless§\u{2028}mode: observe", "U+2028"),

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use tidegate_policy::classify::Classified;
 use tidegate_policy::document::Policy;
 use tidegate_policy::quota::Quotas;
 use tidegate_policy::refusal::{Code, Refusal};
@@ -147,6 +148,29 @@ fn a_flood_of_names_resets_no_spent_quota_and_locks_nobody_out() {
         assert!(spent.iter().all(|request| meter.spend(request).is_err()));
         assert_eq!(meter.drain(&tenant("newcomer")), burst);
     }
+}
+
+#[test]
+fn a_million_names_allocate_nothing() {
+    let meter = Meter::new("{scope: tenant, rate: 1/h}");
+    let request = tenant("");
+    let classified = meter.policy.classify(&request.facts());
+    let counted = allocation_counter::measure(|| {
+        for name in (0..1_000_000).map(u32::to_le_bytes) {
+            let scope = Scope::Named(ScopeKind::Tenant, &name);
+            meter
+                .quotas
+                .spend(
+                    &Classified {
+                        scope,
+                        ..classified
+                    },
+                    meter.now,
+                )
+                .unwrap();
+        }
+    });
+    assert_eq!(counted.count_total, 0);
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! place, a rename and a swapped symlink alike, on any file system, and cannot miss an event.
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use metrics::counter;
 use miette::miette;
@@ -18,14 +19,17 @@ use super::record::Record;
 use super::rejection::Rejection;
 use super::status::{self, Refused, Source, Status, StatusHandle};
 
+/// A full disk may get room again, and a lock may come free.
+const RECORD_RETRY: Duration = Duration::from_secs(1);
+
 pub struct Reloader {
     watched: Watched,
     intake: Intake,
     status: StatusHandle,
     in_force: Option<(Identity, Policy)>,
     seen: Inputs,
-    /// `seen` needs no further look.
-    settled: bool,
+    /// When `seen` is to be judged again, although it has not changed.
+    again: Option<Instant>,
 }
 
 pub struct Watched {
@@ -86,7 +90,7 @@ impl Reloader {
             status,
             in_force: None,
             seen,
-            settled: false,
+            again: None,
         };
         this.status
             .update(|status| status.trusted_keys = ids(&keys));
@@ -107,7 +111,7 @@ impl Reloader {
             audit,
         );
         this.in_force = Some((signed.record.identity, signed.policy));
-        this.settled = source == Source::File;
+        this.again = (source == Source::Record).then(Instant::now);
         Ok((this, policy))
     }
 
@@ -138,16 +142,18 @@ impl Reloader {
     pub fn look(&mut self, asked: bool, audit: &AuditLog, apply: &impl Fn(Policy)) {
         let inputs = self.watched.read();
         let fresh = inputs != self.seen;
-        if self.settled && !fresh && !asked {
+        if !fresh && !asked && self.again.is_none_or(|due| Instant::now() < due) {
             return;
         }
         self.seen = inputs;
         self.note_keys(audit);
         let verdict = self.judge();
-        // A file that has just changed may be half written, and a disk may get room again.
-        self.settled = match &verdict {
-            Ok(_) => true,
-            Err(rejection) => (asked || !fresh) && !matches!(rejection, Rejection::Record(_)),
+        self.again = match &verdict {
+            Ok(_) => None,
+            // It may be half written. It is refused only if it is still the same at the next look.
+            Err(_) if fresh && !asked => Some(Instant::now()),
+            Err(Rejection::Record(_)) => Some(Instant::now() + RECORD_RETRY),
+            Err(_) => None,
         };
         match verdict {
             Ok(signed) => self.adopt(signed, asked, audit, apply),
