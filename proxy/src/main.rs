@@ -5,6 +5,8 @@ mod client;
 mod clock;
 mod commands;
 mod config;
+mod control;
+mod handover;
 mod listen;
 mod request;
 mod rollout;
@@ -31,7 +33,13 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Stand in front of a service and protect it
-    Run(Box<config::Config>),
+    Run(Box<commands::run::Args>),
+    /// Exit with 0 if the running gate is ready
+    Health(commands::health::Args),
+    /// Replace the running gate with the installed binary, dropping no connection
+    Upgrade(commands::order::Args),
+    /// Make the running gate's clients reconnect, so that they find other replicas
+    Drain(commands::order::Args),
     /// Make a key and a signed starter policy
     Init(commands::init::Args),
     /// Make signing keys
@@ -49,7 +57,10 @@ fn main() -> miette::Result<()> {
     }))?;
     let arguments = config::file::expand(Cli::command(), std::env::args_os().collect())?;
     match Cli::parse_from(arguments).command {
-        Command::Run(config) => commands::run::run(*config),
+        Command::Run(args) => commands::run::run(*args),
+        Command::Health(args) => commands::health::run(&args),
+        Command::Upgrade(args) => commands::order::run(&args, control::Order::Upgrade),
+        Command::Drain(args) => commands::order::run(&args, control::Order::Drain),
         Command::Init(args) => commands::init::run(args),
         Command::Key(args) => commands::key::run(args),
         Command::Policy(args) => commands::policy::run(args),

@@ -1,8 +1,10 @@
 //! One module for each subcommand.
 
 pub mod completions;
+pub mod health;
 pub mod init;
 pub mod key;
+pub mod order;
 mod output;
 pub mod policy;
 pub mod run;

@@ -9,8 +9,6 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tidegate_policy::engine::Engine;
 use tidegate_policy::time::Clock;
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::watch;
-use tokio::task::JoinSet;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
@@ -19,30 +17,57 @@ use crate::admin::{self, Admin};
 use crate::clock::SteadyClock;
 use crate::config::address::{Host, Place};
 use crate::config::{Config, Limits};
+use crate::control::{self, Orders};
+use crate::handover::{self, Predecessor, Sockets};
 use crate::listen::Door;
+use crate::listen::doors::Doors;
 use crate::listen::roster::{Bounds, Roster};
-use crate::listen::socket::Bound;
+use crate::listen::socket::{Access, Bound};
 use crate::request::TrustedProxies;
 use crate::rollout::Rollout;
 use crate::service::{self, Service};
-use crate::shutdown::Signals;
+use crate::shutdown::{Running, Signals};
 use crate::upstream::Upstream;
 
 /// More would only contend for the gate's lock.
 const MAX_DEFAULT_THREADS: usize = 8;
 
-pub fn run(config: Config) -> Result<()> {
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: Config,
+    #[command(flatten)]
+    control: control::Options,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let (predecessor, sockets) = handover::inherit()?;
+    serve(args, sockets, &predecessor).inspect_err(|error| predecessor.tell_failure(error))
+}
+
+fn serve(
+    Args { config, control }: Args,
+    mut sockets: Sockets,
+    predecessor: &Predecessor,
+) -> Result<()> {
+    let descriptors = make_room_for_descriptors()?;
     start_logging(config.log_level)?;
     let metrics = admin::install_recorder()?;
     let clock: Arc<dyn Clock> = Arc::new(SteadyClock::new());
     let upstreams = Upstream::all(&config.upstream, &config.upstream_tls, &clock)?;
     let tls = config.tls.acceptor()?;
-    let sockets = bind(&config, tls.is_some())?;
-    let admin_socket = Bound::new(&config.admin, "--admin")?;
+    let entrances = bind(&config, tls.is_some(), &mut sockets)?;
+    let admin_socket = sockets.bind(&config.admin, "--admin", Access::Group)?;
+    let control_socket = control
+        .control
+        .map(|path| sockets.bind(&Place::Unix(path), "--control", Access::Owner))
+        .transpose()?;
+    sockets.close_unclaimed();
 
     let configured = upstreams.clone();
     let vet = move |policy: &_| service::upstreams_of(policy, &configured).map(drop);
-    let (rollout, policy) = Rollout::start(&config.rollout, &sockets[0].0.place.to_string(), vet)?;
+    let (rollout, policy) =
+        Rollout::start(&config.rollout, &entrances[0].0.place.to_string(), vet)?;
     let mut seed = [0; 32];
     getrandom::fill(&mut seed)
         .map_err(|error| miette!("the system gives no random bytes: {error}"))?;
@@ -56,7 +81,7 @@ pub fn run(config: Config) -> Result<()> {
         TrustedProxies(trusted.collect()),
     );
     let service = Arc::new(service.map_err(|cause| miette!("{cause}"))?);
-    let roster = Roster::new(bounds(&config.limits)?);
+    let roster = Roster::new(bounds(&config.limits, descriptors));
     let admin = Admin {
         service: Arc::clone(&service),
         clients: Arc::clone(&roster),
@@ -74,26 +99,36 @@ pub fn run(config: Config) -> Result<()> {
             upstream.tend().await;
         }
         tokio::spawn(Arc::clone(&service).keep_time());
-        let (closing, _) = watch::channel(false);
-        let mut listeners = JoinSet::new();
-        for (socket, uses_tls) in sockets {
+        let orders = Orders::new(control_socket).into_diagnostic()?;
+        for (socket, uses_tls) in &entrances {
             tracing::info!(address = %socket.place, tls = uses_tls, "listening for clients");
-            let door = Door {
-                service: Arc::clone(&service),
-                roster: Arc::clone(&roster),
-                tls: tls.clone().filter(|_| uses_tls),
-                proxy_protocol: config.proxy_protocol,
-                head_timeout: config.limits.header_timeout,
-                idle_timeout: config.limits.keepalive_timeout,
-                closing: closing.subscribe(),
-            };
-            listeners.spawn(Arc::new(door).accept_from(socket.into_listener().into_diagnostic()?));
         }
-        tracing::info!(address = %admin_socket.place, "listening for operators");
+        let (served, clients) = (Arc::clone(&service), Arc::clone(&roster));
+        let door = move |uses_tls, closing| Door {
+            service: Arc::clone(&served),
+            roster: Arc::clone(&clients),
+            tls: tls.clone().filter(|_| uses_tls),
+            proxy_protocol: config.proxy_protocol,
+            head_timeout: config.limits.header_timeout,
+            idle_timeout: config.limits.keepalive_timeout,
+            closing,
+        };
+        let admin_place = admin_socket.place.clone();
         admin.spawn(admin_socket)?;
-        signals
-            .stop(&service, &roster, &config.limits, closing, listeners)
-            .await;
+        let doors = Doors::open(entrances, door).into_diagnostic()?;
+        tracing::info!(address = %admin_place, "listening for operators");
+        predecessor.tell_ready();
+        let running = Running {
+            service: &service,
+            roster: &roster,
+            limits: &config.limits,
+            upgrade_timeout: control.upgrade_timeout,
+            signals,
+            orders,
+            doors,
+            sockets: Arc::new(sockets),
+        };
+        running.until_stopped().await;
         Ok(())
     });
     // A name lookup cannot be interrupted, and is not worth waiting for.
@@ -113,8 +148,12 @@ fn start_logging(level: LevelFilter) -> Result<()> {
 }
 
 /// Each socket, and whether it serves TLS.
-fn bind(config: &Config, has_certificates: bool) -> Result<Vec<(Bound, bool)>> {
-    let mut sockets = Vec::new();
+fn bind(
+    config: &Config,
+    has_certificates: bool,
+    sockets: &mut Sockets,
+) -> Result<Vec<(Bound, bool)>> {
+    let mut entrances = Vec::new();
     for listen in &config.listen {
         let uses_tls = listen.tls.unwrap_or(has_certificates);
         ensure!(
@@ -129,9 +168,10 @@ fn bind(config: &Config, has_certificates: bool) -> Result<Vec<(Bound, bool)>> {
             "the upstream is the gate's own address, {}",
             listen.place
         );
-        sockets.push((Bound::new(&listen.place, "--listen")?, uses_tls));
+        let socket = sockets.bind(&listen.place, "--listen", Access::Group)?;
+        entrances.push((socket, uses_tls));
     }
-    Ok(sockets)
+    Ok(entrances)
 }
 
 fn leads_to(upstream: &Host, listener: &Place) -> bool {
@@ -149,20 +189,29 @@ fn leads_to(upstream: &Host, listener: &Place) -> bool {
     }
 }
 
-/// Raises the descriptor limit as far as it may go, and keeps an eighth of it spare for new
-/// connections to backends, and for files.
-fn bounds(limits: &Limits) -> Result<Bounds> {
+/// Raises the descriptor limit as far as it may go, and returns it.
+///
+/// Linux stalls a process with threads each time that its table of descriptors doubles, which would
+/// be just as a flood begins. So the table is grown now, before the first thread.
+fn make_room_for_descriptors() -> Result<usize> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).into_diagnostic()?;
     let allowed = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
-    let allowed = usize::try_from(allowed).unwrap_or(usize::MAX);
-    Ok(Bounds {
+    let highest = u16::try_from(allowed.saturating_sub(1)).unwrap_or(u16::MAX);
+    // Without it the gate works all the same.
+    let _ = rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), highest.into());
+    Ok(usize::try_from(allowed).unwrap_or(usize::MAX))
+}
+
+/// Keeps an eighth of the descriptors spare for new connections to backends, and for files.
+fn bounds(limits: &Limits, descriptors: usize) -> Bounds {
+    Bounds {
         connections: limits.max_connections.get(),
         per_network: limits
             .max_connections_per_network
             .map_or(usize::MAX, NonZeroUsize::get),
         handshakes: limits.max_handshakes.get(),
-        descriptors: allowed - allowed / 8,
-    })
+        descriptors: descriptors - descriptors / 8,
+    }
 }
 
 fn runtime(threads: Option<u16>) -> Result<Runtime> {

@@ -1,5 +1,6 @@
 //! Accepts connections, and takes each as far as its first request.
 
+pub mod doors;
 mod http1;
 mod http2;
 mod proxy_protocol;

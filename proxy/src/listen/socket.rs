@@ -5,11 +5,13 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 
-use miette::{Context as _, IntoDiagnostic, Result};
 use pingora_core::protocols::l4::stream::Stream;
 use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::net::{TcpListener, UnixListener};
@@ -20,52 +22,95 @@ use crate::transport::wire;
 /// The kernel lowers this to its own maximum.
 const BACKLOG: i32 = 65_535;
 
-/// The owner and the group may connect.
-const UNIX_MODE: u32 = 0o660;
+/// Who may connect to a Unix socket.
+#[derive(Clone, Copy)]
+pub enum Access {
+    Owner = 0o600,
+    Group = 0o660,
+}
 
 /// A socket that is listening, and belongs to no runtime yet.
 pub struct Bound {
     socket: Socket,
     /// With the port that was really given, if 0 was asked for.
     pub place: Place,
+    /// Shared by all copies.
+    retired: Arc<AtomicBool>,
 }
 
-pub enum Listener {
+pub struct Listener {
+    family: Family,
+    retired: Arc<AtomicBool>,
+}
+
+enum Family {
     Tcp(TcpListener),
     Unix(UnixListener),
 }
 
 impl Bound {
-    pub fn new(place: &Place, flag: &str) -> Result<Self> {
-        let bound = match place {
-            Place::Tcp(address) => bind_tcp(*address),
-            Place::Unix(path) => bind_unix(path),
+    pub fn new(place: &Place, access: Access) -> io::Result<Self> {
+        let socket = match place {
+            Place::Tcp(address) => bind_tcp(*address)?,
+            Place::Unix(path) => bind_unix(path, access)?,
         };
-        bound
-            .into_diagnostic()
-            .wrap_err_with(|| format!("cannot listen on {place} ({flag})"))
+        Self::adopt(socket.into(), place)
+    }
+
+    /// Takes a socket that is already listening on `place`.
+    pub fn adopt(socket: OwnedFd, place: &Place) -> io::Result<Self> {
+        let socket = Socket::from(socket);
+        let given = socket.local_addr()?.as_socket();
+        Ok(Self {
+            socket,
+            place: given.map_or_else(|| place.clone(), Place::Tcp),
+            retired: Arc::default(),
+        })
+    }
+
+    /// The socket listens until its last copy is dropped.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self {
+            socket: self.socket.try_clone()?,
+            place: self.place.clone(),
+            retired: Arc::clone(&self.retired),
+        })
+    }
+
+    /// Leaves all further connections to another process that holds the socket.
+    pub fn retire(&self) {
+        self.retired.store(true, Ordering::Relaxed);
     }
 
     pub fn into_listener(self) -> io::Result<Listener> {
         self.socket.set_nonblocking(true)?;
-        Ok(match self.place {
-            Place::Tcp(_) => Listener::Tcp(TcpListener::from_std(self.socket.into())?),
-            Place::Unix(_) => Listener::Unix(UnixListener::from_std(self.socket.into())?),
+        let family = match self.place {
+            Place::Tcp(_) => Family::Tcp(TcpListener::from_std(self.socket.into())?),
+            Place::Unix(_) => Family::Unix(UnixListener::from_std(self.socket.into())?),
+        };
+        Ok(Listener {
+            family,
+            retired: self.retired,
         })
     }
 }
 
-fn bind_tcp(address: SocketAddr) -> io::Result<Bound> {
+impl AsFd for Bound {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+fn bind_tcp(address: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
     wire::tune((&socket).into())?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
-    let place = Place::Tcp(socket.local_addr()?.as_socket().unwrap_or(address));
-    Ok(Bound { socket, place })
+    Ok(socket)
 }
 
-fn bind_unix(path: &Path) -> io::Result<Bound> {
+fn bind_unix(path: &Path, access: Access) -> io::Result<Socket> {
     let is_socket = path
         .symlink_metadata()
         .is_ok_and(|file| file.file_type().is_socket());
@@ -76,22 +121,22 @@ fn bind_unix(path: &Path) -> io::Result<Bound> {
     }
     let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
     socket.bind(&SockAddr::unix(path)?)?;
-    std::fs::set_permissions(path, PermissionsExt::from_mode(UNIX_MODE))?;
+    std::fs::set_permissions(path, PermissionsExt::from_mode(access as u32))?;
     socket.listen(BACKLOG)?;
-    Ok(Bound {
-        socket,
-        place: Place::Unix(path.into()),
-    })
+    Ok(socket)
 }
 
 impl Listener {
     /// The peer of a Unix socket counts as 127.0.0.1.
     pub fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<(Stream, IpAddr)>> {
-        match self {
-            Self::Tcp(listener) => listener
+        if self.retired.load(Ordering::Relaxed) {
+            return Poll::Pending;
+        }
+        match &self.family {
+            Family::Tcp(listener) => listener
                 .poll_accept(cx)
                 .map_ok(|(stream, peer)| (stream.into(), peer.ip().to_canonical())),
-            Self::Unix(listener) => listener
+            Family::Unix(listener) => listener
                 .poll_accept(cx)
                 .map_ok(|(stream, _)| (stream.into(), Ipv4Addr::LOCALHOST.into())),
         }

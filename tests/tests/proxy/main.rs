@@ -12,6 +12,7 @@ mod shutdown;
 mod slow_clients;
 mod starting;
 mod tls;
+mod upgrade;
 
 use tidegate_tests::{Gate, Origin, Raw, RawServer};
 

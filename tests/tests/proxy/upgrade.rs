@@ -1,0 +1,200 @@
+//! `tidegate upgrade`, `drain` and `health`.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::TempDir;
+use tidegate_tests::{Client, Gate, Origin, request, tidegate, until};
+use tokio::net::TcpStream;
+
+use crate::GET;
+
+struct Controlled {
+    gate: Gate,
+    origin: Origin,
+    successors: Vec<Pid>,
+    folder: TempDir,
+}
+
+impl Controlled {
+    async fn start() -> Self {
+        let (origin, folder) = (Origin::start().await, TempDir::new().unwrap());
+        configure(folder.path(), &format!("upstream: {}", origin.address));
+        let flags = ["--config", "config.yaml", "--control", "control.sock"];
+        Self {
+            gate: Gate::run_in(folder.path(), &flags).await.unwrap(),
+            origin,
+            successors: Vec::new(),
+            folder,
+        }
+    }
+
+    /// What the command printed, on success or on failure.
+    async fn command(&self, line: &str) -> Result<String, String> {
+        let mut command = tidegate(self.folder.path());
+        command
+            .env("TIDEGATE_CONTROL", "control.sock")
+            .env("TIDEGATE_ADMIN", &self.gate.admin);
+        let output = command.arg(line).output().await.unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        if output.status.success() {
+            Ok(text)
+        } else {
+            Err(text)
+        }
+    }
+
+    async fn upgrade(&mut self) {
+        let said = self.command("upgrade").await.unwrap();
+        let id = said.split(' ').find_map(|word| word.parse().ok()).unwrap();
+        self.successors.push(Pid::from_raw(id));
+    }
+}
+
+impl Drop for Controlled {
+    fn drop(&mut self) {
+        // The earlier ones end by themselves.
+        if let Some(last) = self.successors.last() {
+            kill(*last, Signal::SIGKILL).unwrap();
+        }
+    }
+}
+
+fn configure(folder: &Path, text: &str) {
+    std::fs::write(folder.join("config.yaml"), text).unwrap();
+}
+
+#[tokio::test]
+async fn upgrades_under_a_stream_of_new_connections_lose_none() {
+    let mut run = Controlled::start().await;
+    let done = Arc::new(AtomicBool::new(false));
+    let clients = [false, false, true].map(|is_http2| {
+        let (address, done) = (run.gate.address.clone(), Arc::clone(&done));
+        tokio::spawn(async move {
+            while !done.load(SeqCst) {
+                let stream = TcpStream::connect(&address).await.unwrap();
+                let mut client = Client::over(stream, is_http2).await;
+                assert_eq!(client.send(request("POST /", &[])).await.status, 200);
+            }
+        })
+    });
+    for _ in 0..5 {
+        run.upgrade().await;
+        let served = run.origin.requests();
+        until("more requests", async || {
+            run.origin.requests() > served + 20
+        })
+        .await;
+    }
+    done.store(true, SeqCst);
+    for client in clients {
+        client.await.unwrap();
+    }
+    assert!(run.gate.exit().await.success());
+}
+
+#[tokio::test]
+async fn the_old_process_keeps_its_connections_and_the_new_one_has_the_new_configuration() {
+    let mut run = Controlled::start().await;
+    let mut idle = run.gate.client(false).await;
+    idle.send(request("GET /", &[])).await;
+    let mut events = run.gate.raw().await;
+    events
+        .send("GET /events HTTP/1.1\nHost: a\nConnection: close\n\n")
+        .await
+        .read_to("first")
+        .await;
+    let in_flight = run.gate.spawn("GET /hold", &[]);
+    run.origin.until_held(1).await;
+
+    let next = Origin::start().await;
+    configure(run.folder.path(), &format!("upstream: {}", next.address));
+    run.upgrade().await;
+    assert_eq!(run.gate.send("GET /", &[]).await.status, 200);
+    assert_eq!(next.requests(), 1);
+    for _ in 0..20 {
+        assert_eq!(run.gate.ask_admin("GET /readyz").await.status, 200);
+    }
+
+    let reply = idle.send(request("GET /", &[])).await;
+    assert_eq!(
+        (reply.status.as_u16(), reply.header("connection")),
+        (200, "close")
+    );
+    run.origin.release();
+    assert_eq!(in_flight.await.unwrap().text(), "released");
+    assert!(events.rest().await.ends_with("0\n\n"));
+    drop(events);
+    assert!(run.gate.exit().await.success());
+}
+
+#[tokio::test]
+async fn a_successor_that_cannot_start_leaves_the_gate_as_it_was_and_says_why() {
+    let mut run = Controlled::start().await;
+    let upstream = format!("upstream: {}\n", run.origin.address);
+    for (mistake, cause) in [
+        ("policy: absent.yaml", "--policy needs --trust"),
+        ("no_such_option: 1", "ended at once"),
+    ] {
+        configure(run.folder.path(), &format!("{upstream}{mistake}"));
+        let failure = run.command("upgrade").await.unwrap_err();
+        assert!(failure.contains(cause), "{failure}");
+        let reply = run.gate.send("GET /", &[]).await;
+        assert_eq!(
+            (reply.status.as_u16(), reply.header("connection")),
+            (200, "")
+        );
+    }
+    configure(run.folder.path(), &upstream);
+    run.upgrade().await;
+}
+
+#[tokio::test]
+async fn a_draining_gate_sends_its_clients_away_and_still_serves_new_ones() {
+    let run = Controlled::start().await;
+    let socket = run.folder.path().join("control.sock");
+    assert_eq!(
+        socket.metadata().unwrap().permissions().mode() & 0o777,
+        0o600
+    );
+    assert_eq!(run.command("health").await.unwrap(), "Ready\n");
+    let mut idle = run.gate.raw().await;
+    idle.send(GET).await.head().await;
+    let mut busy_http2 = run.gate.client(true).await;
+
+    run.command("drain").await.unwrap();
+    until("GOAWAY", async || {
+        busy_http2.try_send(request("GET /", &[])).await.is_err()
+    })
+    .await;
+    idle.rest().await;
+    let reply = run.gate.send("GET /", &[]).await;
+    assert_eq!(
+        (reply.status.as_u16(), reply.header("connection")),
+        (200, "close")
+    );
+    assert!(run.command("health").await.unwrap_err().contains("503"));
+}
+
+#[tokio::test]
+async fn without_a_gate_the_commands_fail_and_name_the_address() {
+    let mut run = Controlled::start().await;
+    run.gate.signal(Signal::SIGINT);
+    run.gate.exit().await;
+    assert!(
+        run.command("upgrade")
+            .await
+            .unwrap_err()
+            .contains("control.sock")
+    );
+    let output = tidegate(run.folder.path())
+        .args(["health", "--admin", "unix:absent.sock"])
+        .output();
+    let output = output.await.unwrap();
+    assert!(!output.status.success());
+    assert!(String::from_utf8_lossy(&output.stderr).contains("absent.sock"));
+}
