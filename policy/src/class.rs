@@ -31,6 +31,9 @@ impl Class {
         Self::Optional,
     ];
 
+    /// What is shed, first to go first, unless the policy says otherwise.
+    pub const SHED_ORDER: [Self; 3] = [Self::Optional, Self::Bulk, Self::Background];
+
     /// The position in [`Class::ALL`].
     pub const fn index(self) -> usize {
         self as usize

@@ -4,12 +4,15 @@
 //! the proxy and the simulator drive the same code.
 
 mod average;
+pub mod budget;
 pub mod class;
 pub mod classify;
 pub mod document;
 pub mod engine;
+mod floor;
 mod gate;
 mod limit;
+mod pacer;
 pub mod quantity;
 pub mod quota;
 pub mod refusal;

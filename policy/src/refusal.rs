@@ -62,9 +62,25 @@ pub enum Resource {
     Connections,
     /// The upstream's breaker is open.
     Upstream,
+    Cpu,
+    DiskIo,
+    NetworkIngress,
+    NetworkEgress,
+    Storage,
+    FileDescriptors,
+    CryptoOperations,
+    /// The `target` or `max` of the route's floor.
+    Floor,
+    /// The policy forces a brownout.
+    Policy,
 }
 
 impl Resource {
+    /// False for the limits that hold however idle the service is.
+    pub const fn is_overload(self) -> bool {
+        !matches!(self, Self::Quota | Self::Floor | Self::Storage)
+    }
+
     pub const fn name(self) -> &'static str {
         match self {
             Self::Seats => "seats",
@@ -75,6 +91,15 @@ impl Resource {
             Self::Quota => "quota",
             Self::Connections => "connections",
             Self::Upstream => "upstream",
+            Self::Cpu => "cpu",
+            Self::DiskIo => "disk_io",
+            Self::NetworkIngress => "network_ingress",
+            Self::NetworkEgress => "network_egress",
+            Self::Storage => "storage",
+            Self::FileDescriptors => "file_descriptors",
+            Self::CryptoOperations => "crypto_operations",
+            Self::Floor => "floor",
+            Self::Policy => "policy",
         }
     }
 }

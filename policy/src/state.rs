@@ -49,6 +49,17 @@ impl State {
         Self::Recovering,
     ];
 
+    /// For finding the worst of several.
+    pub const fn severity(self) -> u8 {
+        match self {
+            Self::Normal => 0,
+            Self::Elevated => 1,
+            Self::Recovering => 2,
+            Self::Saturated => 3,
+            Self::Critical => 4,
+        }
+    }
+
     pub const fn name(self) -> &'static str {
         match self {
             Self::Normal => "normal",
@@ -58,6 +69,18 @@ impl State {
             Self::Recovering => "recovering",
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum QueueState {
+    /// Nobody waits.
+    Healthy,
+    Pressured,
+    /// Requests are being refused.
+    Full,
+    /// Refusals have just stopped, and some still wait.
+    Draining,
 }
 
 /// Shares of the seats in use.
@@ -114,6 +137,7 @@ pub(crate) struct Monitor {
     /// In the last window, most flows had a request refused.
     widespread: bool,
     distress: bool,
+    refused_at: Option<Moment>,
 }
 
 impl Monitor {
@@ -123,6 +147,15 @@ impl Monitor {
 
     pub fn usage(&self) -> f64 {
         self.usage
+    }
+
+    pub fn queue_state(&self, is_empty: bool) -> QueueState {
+        match self.refused_at.map(|at| self.updated - at) {
+            Some(since) if since < WINDOW => QueueState::Full,
+            _ if is_empty => QueueState::Healthy,
+            Some(since) if since < WINDOW + HOLD => QueueState::Draining,
+            _ => QueueState::Pressured,
+        }
     }
 
     /// From 0, none, to 3, only the core of the service.
@@ -145,6 +178,7 @@ impl Monitor {
     pub fn refused(&mut self, flow: FlowId, modest: bool) {
         self.admitted(flow, modest);
         self.window.refused_flows.insert(flow);
+        self.refused_at = Some(self.updated);
         self.window.modest_refused += u32::from(modest);
     }
 

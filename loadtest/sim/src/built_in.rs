@@ -64,7 +64,10 @@ pub const FILES: &[(&str, &str)] = embed![
 /// # Errors
 /// A file is invalid, which the tests rule out.
 pub fn all() -> Result<Vec<Scenario>, ScenarioError> {
-    FILES.iter().map(|(_, text)| Scenario::parse(text)).collect()
+    FILES
+        .iter()
+        .map(|(_, text)| Scenario::parse(text))
+        .collect()
 }
 
 /// The text of the scenario called `name`.

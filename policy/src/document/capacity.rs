@@ -26,6 +26,8 @@ pub struct Capacity {
     /// The most seats that a class may hold.
     #[serde(deserialize_with = "distinct_keys")]
     pub ceiling: BTreeMap<Class, Share>,
+    /// Seats that stay unused until the policy says `failover: true`.
+    pub failover_reserve: Option<Share>,
     pub queue: Queue,
     pub sessions: Sessions,
     pub thresholds: Thresholds,

@@ -3,13 +3,16 @@
 //! Text becomes a tree (`yaml`), the tree a typed model (`decode`), and the model must pass the
 //! `rules`. Each step reads on past a fault, so that one run reports them all.
 
+mod budget;
 mod capacity;
 mod collections;
 mod decode;
+mod degrade;
 pub mod diff;
 mod fault;
 mod matching;
 mod model;
+mod overload_rules;
 mod rules;
 mod schema;
 pub mod text;
@@ -22,8 +25,10 @@ use std::time::Duration;
 use http::HeaderName;
 use serde::de::DeserializeOwned;
 
+pub use self::budget::{Amount, Budget, Dimension, Sensor, Source, StorageClass, Unit};
 pub use self::capacity::{Capacity, Concurrency, Pool, Queue, Sessions, Thresholds};
 pub use self::collections::AnyOf;
+pub use self::degrade::{Degrade, Degrades, FixedResponse, Floor};
 pub use self::fault::{Fault, Faults, MAX_FAULTS};
 pub use self::matching::{Fields, Glob, Match, Network};
 pub use self::model::{Header, Mode, Name, OnClientAbort, Quota, ScopeSource};
@@ -35,6 +40,7 @@ use self::rules::Rules;
 use self::tree::Node;
 use crate::class::{Class, ClassSet};
 use crate::classify::Router;
+use crate::quantity::Size;
 use crate::scalar::Invalid;
 use crate::scope::{Scope, ScopeKind};
 
@@ -45,6 +51,7 @@ pub const MAX_VERSION: u64 = 999_999_999_999_999;
 const MAX_ROUTES: usize = 20_000;
 /// For pools and for upstreams, each of which has a queue and metrics of its own.
 const MAX_GATES: usize = 256;
+const MAX_BUDGETS: usize = 32;
 const MAX_QUOTAS: usize = 32;
 const MAX_WEIGHT: u32 = 10_000;
 const MAX_NUMBER: u32 = 1_000_000_000;
@@ -80,6 +87,11 @@ pub struct Route {
     pub idle_timeout: Option<Duration>,
     pub on_client_abort: Option<OnClientAbort>,
     pub session: Option<bool>,
+    pub degrade: Degrades,
+    pub floor: Option<Floor>,
+    pub memory: Option<Size>,
+    pub io: Option<Size>,
+    pub storage: Option<StorageClass>,
 }
 
 /// Reads any YAML or JSON file within a policy's limits. A `T` that takes any value, such as
@@ -199,6 +211,11 @@ impl Policy {
             idle_timeout: None,
             on_client_abort: None,
             session: None,
+            degrade: Degrades::default(),
+            floor: None,
+            memory: None,
+            io: None,
+            storage: None,
         };
         let routes = entries.into_iter().enumerate().map(|(index, entry)| Route {
             index,
@@ -220,6 +237,11 @@ impl Policy {
             idle_timeout: entry.idle_timeout.map(|span| span.0),
             on_client_abort: entry.on_client_abort,
             session: entry.session,
+            degrade: entry.degrade,
+            floor: entry.floor,
+            memory: entry.memory,
+            io: entry.io,
+            storage: entry.storage,
         });
         let routes: Vec<_> = routes.chain([fallback]).collect();
         let weights = document
@@ -318,6 +340,19 @@ impl Policy {
 
     pub fn quotas(&self) -> &[Quota] {
         &self.document.quotas
+    }
+
+    pub fn budgets(&self) -> &[Budget] {
+        &self.document.budgets
+    }
+
+    /// The least brownout level, or 0.
+    pub fn forced_brownout(&self) -> u8 {
+        self.document.brownout
+    }
+
+    pub fn is_failing_over(&self) -> bool {
+        self.document.failover
     }
 
     /// `None` leaves the order to the gate.

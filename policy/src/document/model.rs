@@ -9,11 +9,13 @@ use http::HeaderName;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::budget::{Budget, StorageClass};
 use super::capacity::{Capacity, Pool};
 use super::collections::{AnyOf, distinct_keys};
+use super::degrade::{Degrades, Floor, MAX_LEVEL};
 use super::matching::{Match, Network};
 use crate::class::Class;
-use crate::quantity::{Rate, Span};
+use crate::quantity::{Rate, Size, Span};
 use crate::scalar::{Invalid, checked_text, keywords, quoted, scalar};
 use crate::scope::ScopeKind;
 
@@ -40,6 +42,13 @@ pub(crate) struct Document {
     pub tenants: BTreeMap<TenantName, Tenant>,
     pub capacity: Capacity,
     pub shedding: Shedding,
+    /// Limits on resources other than seats.
+    pub budgets: Vec<Budget>,
+    /// Forces at least this brownout level, for an incident.
+    #[schemars(range(max = MAX_LEVEL))]
+    pub brownout: u8,
+    /// Opens the failover reserve, and limits new bulk and optional work.
+    pub failover: bool,
     /// Settings of the upstreams that routes name.
     pub upstreams: BTreeMap<Name, Upstream>,
     pub pools: BTreeMap<Name, Pool>,
@@ -160,6 +169,17 @@ pub(crate) struct RouteEntry {
     pub upstream: Option<Name>,
     /// A key of `pools`.
     pub pool: Option<Name>,
+    /// A cheaper form of the request, for brownout.
+    #[serde(default)]
+    pub degrade: Degrades,
+    /// A rate that no overload removes.
+    pub floor: Option<Floor>,
+    /// The memory that one request takes in the backend, counted against the `memory` budget.
+    pub memory: Option<Size>,
+    /// The disk I/O of one request, counted against the `disk_io` budget.
+    pub io: Option<Size>,
+    /// What the route's writes store, which says how soon a filling disk stops them.
+    pub storage: Option<StorageClass>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -42,14 +42,15 @@ impl Rules<'_, '_> {
             self.above_zero(Some(pool.concurrency), at.get("concurrency"));
         }
         self.routes();
+        self.overload();
     }
 
-    fn fault(&mut self, at: &Node, message: impl Into<String>, fix: impl Into<String>) {
+    pub fn fault(&mut self, at: &Node, message: impl Into<String>, fix: impl Into<String>) {
         self.report.add(at.offset, Invalid::new(message, fix));
     }
 
     /// Whether a name may be absent from the section `key` only because of a reported fault.
-    fn incomplete(&self, key: &str) -> bool {
+    pub fn incomplete(&self, key: &str) -> bool {
         let section = self.root.entries().find(|(k, _)| k.text() == key);
         self.root.lost(key) || section.is_some_and(|(_, node)| node.is_damaged())
     }
@@ -219,10 +220,29 @@ impl Rules<'_, '_> {
                 );
             }
         }
-        if !fits(capacity.reserve.values().copied(), most) {
+        if capacity.failover_reserve.is_some() && most.is_none() && !at.is_damaged() {
+            let message = "a learned limit would grow to fill the failover reserve";
+            self.fault(
+                at.get("failover_reserve"),
+                message,
+                "set `concurrency` to a number, or give it a `max`",
+            );
+        }
+        if !fits(
+            capacity
+                .reserve
+                .values()
+                .copied()
+                .chain(capacity.failover_reserve),
+            most,
+        ) {
             let message = "the reserves do not fit: they leave no seat for other classes";
             self.fault(
-                at.get("reserve"),
+                at.get(if capacity.reserve.is_empty() {
+                    "failover_reserve"
+                } else {
+                    "reserve"
+                }),
                 message,
                 "lower them, or raise `concurrency`",
             );

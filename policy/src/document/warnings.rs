@@ -64,6 +64,21 @@ pub(super) fn find(policy: &Policy, root: &Node, report: &mut Report) {
             );
         }
     }
+    let watches_disk = document
+        .budgets
+        .iter()
+        .any(|budget| budget.resource == super::Dimension::Storage);
+    let routes = policy.routes.iter().zip(root.get("routes").items());
+    for (_, at) in routes
+        .filter(|(route, _)| route.storage.is_some() && !watches_disk)
+        .take(MAX_FAULTS)
+    {
+        let invalid = Invalid::new(
+            "this has no effect: no budget watches `storage`",
+            "add one, or remove this",
+        );
+        warn(at.get("storage"), Some(invalid));
+    }
     let used: HashSet<_> = policy
         .routes
         .iter()

@@ -1,6 +1,6 @@
 //! The engine: a policy, its quotas and its gates, behind one call.
 //!
-//! A request spends its quota, takes a place in its route's pool if there is one, and then a seat
+//! A request spends its quota, passes its route's floor and the budgets, takes a place in its route's pool if there is one, and then a seat
 //! at its upstream's gate. Gates and pools are known by name, so a reload keeps their seats, their
 //! waiters and what they have learned.
 
@@ -20,14 +20,17 @@ pub use self::permit::Permit;
 use self::shared::Shared;
 use self::waiter::Passage;
 pub use self::waiter::Waiter;
+use crate::budget::{BudgetSnapshot, Budgets, Costs, Work};
+use crate::class::Class;
 use crate::classify::Classified;
-use crate::document::{Mode, Policy};
+use crate::document::{Dimension, Mode, Policy, Route};
+use crate::floor::Floors;
 pub use crate::gate::{ClassSnapshot, GateSnapshot, MAX_SEATS};
 use crate::gate::{Request, RouteKey, Settings};
 pub use crate::limit::Outcome;
 use crate::quota::Quotas;
 use crate::refusal::Refusal;
-use crate::scope::{Flows, Scope};
+use crate::scope::{FlowId, Flows, Scope};
 use crate::time::Clock;
 
 /// What a request asks for, beyond what its route says.
@@ -39,7 +42,21 @@ pub struct Demand {
     pub deadline: Option<Duration>,
     /// It asks for a WebSocket. A route with `session: true` needs no such hint.
     pub session: bool,
+    /// It may store something, as a POST, PUT or PATCH does.
+    pub writes: bool,
 }
+
+impl Demand {
+    /// A DELETE is not one: it may be what frees the disk.
+    pub fn is_write(method: &http::Method) -> bool {
+        !method.is_safe() && method != http::Method::DELETE
+    }
+}
+
+/// A request within its floor waits for a seat as long as the queue allows.
+const FLOOR_WAIT: Duration = Duration::from_secs(30);
+/// Enough to outweigh any flood of flows in its class.
+const FLOOR_WEIGHT: u32 = 10_000;
 
 #[derive(Debug)]
 #[must_use]
@@ -54,6 +71,7 @@ pub struct Snapshot {
     /// In the policy's order, so the first is "default".
     pub upstreams: Vec<GateSnapshot>,
     pub pools: Vec<GateSnapshot>,
+    pub budgets: Vec<BudgetSnapshot>,
 }
 
 pub struct Engine {
@@ -62,6 +80,7 @@ pub struct Engine {
     /// Gates that a reload has dropped, until their last waiter and permit have gone. The lock
     /// also keeps reloads apart.
     retired: Mutex<Vec<Arc<Shared>>>,
+    budgets: ArcSwap<Budgets>,
     flows: Flows,
     quotas: Quotas,
     clock: Arc<dyn Clock>,
@@ -73,6 +92,7 @@ struct Gates {
     /// One for each upstream, in the same order.
     health: Vec<Arc<Shared>>,
     pools: Vec<Arc<Shared>>,
+    floors: Floors,
 }
 
 impl Engine {
@@ -82,6 +102,7 @@ impl Engine {
         Self {
             gates: ArcSwap::from_pointee(Gates::default().renew(&policy, &clock)),
             retired: Mutex::default(),
+            budgets: ArcSwap::from_pointee(Budgets::new(&policy, None, &clock)),
             flows: Flows::new(&seed, now),
             quotas: Quotas::new(&policy, &seed, now),
             policy: ArcSwap::from_pointee(policy),
@@ -93,6 +114,30 @@ impl Engine {
         self.policy.load_full()
     }
 
+    /// Those of the current policy. A reload replaces them.
+    pub fn budgets(&self) -> Arc<Budgets> {
+        self.budgets.load_full()
+    }
+
+    /// Cheaper than [`Engine::budgets`], for a request's path.
+    pub fn with_budgets<T>(&self, look: impl FnOnce(&Budgets) -> T) -> T {
+        look(&self.budgets.load())
+    }
+
+    /// The brownout level that every request on `route` meets now.
+    pub fn brownout(&self, policy: &Policy, route: &Route) -> u8 {
+        let gates = self.gates.load();
+        let gate = &gates.upstreams[gates.position_of(policy, route)];
+        let level = gate
+            .with(|gate| gate.brownout())
+            .max(self.budgets.load().brownout(&gate.name).0);
+        if policy.mode() == Mode::Observe {
+            0
+        } else {
+            level
+        }
+    }
+
     pub fn reload(&self, policy: Policy) {
         let mut retired = self.retired.lock();
         let old = self.gates.load_full();
@@ -102,6 +147,11 @@ impl Engine {
             .filter(|gate| !new.all().any(|kept| Arc::ptr_eq(gate, kept)));
         retired.extend(dropped.cloned());
         self.quotas.reload(&policy, self.clock.now());
+        self.budgets.store(Arc::new(Budgets::new(
+            &policy,
+            Some(&self.budgets()),
+            &self.clock,
+        )));
         self.gates.store(Arc::new(new));
         self.policy.store(Arc::new(policy));
     }
@@ -124,28 +174,46 @@ impl Engine {
             session: false,
         };
         let gates = self.gates.load();
-        let upstream = policy.upstreams().get(route.upstream);
-        let upstream = upstream
-            .and_then(|name| position(&gates.upstreams, name))
-            .unwrap_or(0);
+        let upstream = gates.position_of(policy, route);
         if classified.health {
             // Probes wait as long as protected work does, and share by flow alone.
-            (request.class, request.max_wait) = (crate::class::Class::ControlPlane, None);
+            (request.class, request.max_wait) = (Class::ControlPlane, None);
             return Passage::default().enter(gates.health[upstream].clone(), now, request);
         }
 
-        let observed = match self.quotas.spend(classified, now) {
-            Err(refusal) if policy.mode() == Mode::Enforce => return Admission::Refused(refusal),
-            spent => spent.err(),
+        let mut gate = gates.upstreams[upstream].clone();
+        let budgets = self.budgets.load();
+        let checked = self.quotas.spend(classified, now).and_then(|()| {
+            let is_busy = || gate.is_contended() || self.brownout(policy, route) > 0;
+            let is_guaranteed = gates.floors.take(now, route, is_busy)?;
+            if is_guaranteed {
+                guarantee(&mut request, route);
+            }
+            budgets.check(Work {
+                route,
+                upstream: &gate.name,
+                class: classified.class,
+                is_guaranteed,
+                writes: demand.writes,
+            })
+        });
+        let observes = policy.mode() == Mode::Observe;
+        let (brownout, observed) = match checked {
+            _ if observes => (0, checked.err()),
+            Ok(brownout) => (brownout, None),
+            Err(refusal) => return Admission::Refused(refusal),
         };
         let is_session = route.session == Some(true);
         let mut passage = Passage {
             asks_for_session: route.session.unwrap_or(demand.session),
             is_session,
             observed,
+            observes,
+            brownout,
+            costs: Costs::of(route)
+                .map(|costs| Box::new((Arc::clone(&budgets), costs, classified.class))),
             ..Passage::default()
         };
-        let mut gate = gates.upstreams[upstream].clone();
         let pool = route.pool.and_then(|pool| policy.pools().get(pool));
         if let Some(pool) = pool.and_then(|pool| position(&gates.pools, &pool.name)) {
             passage.onward = Some(std::mem::replace(&mut gate, gates.pools[pool].clone()));
@@ -166,20 +234,65 @@ impl Engine {
             gate.with_now(|gate, now| gate.tick(now));
             contended |= gate.is_contended();
         }
+        let budgets = self.budgets.load();
+        if let Some(meter) = budgets.counted(Dimension::QueueDepth) {
+            let depths = self
+                .gates
+                .load()
+                .all()
+                .map(|gate| gate.with(|gate| gate.queued()))
+                .max();
+            budgets.report(meter, depths.unwrap_or(0) as f64);
+        }
+        budgets.tick(now);
         contended
     }
 
     pub fn snapshot(&self) -> Snapshot {
         let gates = self.gates.load();
         let describe = |shared: &Arc<Shared>| shared.with(|gate| gate.snapshot(&shared.name));
+        let budgets = self.budgets.load();
+        let with_budgets = |mut gate: GateSnapshot| {
+            let (level, cause) = budgets.brownout(&gate.name);
+            if level > gate.brownout {
+                (gate.brownout, gate.constrained) = (level, Some(cause.name()));
+            }
+            if let Some((state, cause)) = budgets.state(&gate.name)
+                && state.severity() > gate.state.severity()
+            {
+                (gate.state, gate.constrained) = (state, Some(cause.name()));
+            }
+            gate
+        };
         Snapshot {
-            upstreams: gates.upstreams.iter().map(describe).collect(),
+            budgets: budgets.snapshot(),
+            upstreams: gates
+                .upstreams
+                .iter()
+                .map(describe)
+                .map(with_budgets)
+                .collect(),
             pools: gates.pools.iter().map(describe).collect(),
         }
     }
 }
 
+/// Puts a request ahead of all but protected work, whose reserves it must not take.
+fn guarantee(request: &mut Request, route: &Route) {
+    request.class = request.class.min(Class::DirectMessaging);
+    request.flow = FlowId(route.index as u64);
+    (request.anonymous, request.weight) = (false, FLOOR_WEIGHT);
+    request.max_wait = route.max_wait.or(Some(FLOOR_WAIT));
+}
+
 impl Gates {
+    /// Of `route`'s upstream. `policy` may be an older one.
+    fn position_of(&self, policy: &Policy, route: &Route) -> usize {
+        let name = policy.upstreams().get(route.upstream);
+        name.and_then(|name| position(&self.upstreams, name))
+            .unwrap_or(0)
+    }
+
     /// The gates for `policy`: these, where their names recur, and new ones for the rest.
     fn renew(&self, policy: &Policy, clock: &Arc<dyn Clock>) -> Self {
         let routes: HashSet<_> = policy
@@ -197,6 +310,7 @@ impl Gates {
         };
         let upstreams = || policy.upstreams().iter().enumerate();
         Self {
+            floors: self.floors.renew(policy),
             upstreams: upstreams()
                 .map(|(index, name)| {
                     gate(&self.upstreams, name, Settings::for_upstream(policy, index))

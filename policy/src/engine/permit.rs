@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::shared::Shared;
+use crate::budget::Held;
 use crate::gate::Seat;
 use crate::limit::Outcome;
 use crate::refusal::Refusal;
@@ -18,6 +19,8 @@ pub struct Permit {
     /// The seat in the route's pool, if it has one.
     pub(super) pool: Option<Box<Permit>>,
     pub(super) observed: Option<Refusal>,
+    /// The memory that its route declares.
+    pub(super) held: Option<Held>,
     discount: Duration,
 }
 
@@ -28,6 +31,7 @@ impl Permit {
             seat,
             pool: None,
             observed: None,
+            held: None,
             discount: Duration::ZERO,
         }
     }

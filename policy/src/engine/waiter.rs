@@ -7,6 +7,8 @@ use std::task::{Context, Poll, ready};
 
 use super::shared::Shared;
 use super::{Admission, Permit};
+use crate::budget::{Budgets, Costs};
+use crate::class::Class;
 use crate::gate::{Request, Seat, Verdict};
 use crate::refusal::Refusal;
 use crate::time::Moment;
@@ -22,6 +24,11 @@ pub(super) struct Passage {
     /// The route says that it is a session from the start, as a long poll is.
     pub is_session: bool,
     pub observed: Option<Refusal>,
+    pub observes: bool,
+    /// The level that the policy or a sensor imposes.
+    pub brownout: u8,
+    /// To be charged once the request has its seat, with the class that its route gave it.
+    pub costs: Option<Box<(Arc<Budgets>, Costs, Class)>>,
 }
 
 impl Passage {
@@ -46,6 +53,16 @@ impl Passage {
             return self.enter(onward, now, request);
         }
         (permit.pool, permit.observed) = (self.pool, self.observed);
+        permit.seat.brownout = permit.seat.brownout.max(self.brownout);
+        if let Some((budgets, costs, class)) = self.costs.as_deref() {
+            match budgets.charge(*costs, *class) {
+                Ok(held) => permit.held = held,
+                Err(refusal) if self.observes => {
+                    permit.observed = permit.observed.or(Some(refusal))
+                }
+                Err(refusal) => return Admission::Refused(refusal),
+            }
+        }
         if self.is_session
             && let Err(refusal) = permit.become_session()
         {

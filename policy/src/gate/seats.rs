@@ -148,9 +148,11 @@ impl Seats {
         // Rounding up must leave one seat to share, and defaults leave at least half.
         let mut left = max.saturating_sub(1);
         for (index, class) in settings.classes.iter().enumerate() {
-            self.ceiling[index] = class
-                .ceiling
-                .map_or(u32::MAX, |share| (share.of(limit.into()) as u32).max(1));
+            let ceilings = class.ceiling.into_iter().chain(class.failover_ceiling);
+            self.ceiling[index] = ceilings
+                .map(|share| (share.of(limit.into()) as u32).max(1))
+                .min()
+                .unwrap_or(u32::MAX);
             self.reserve[index] = match class.reserve {
                 Reserve::Declared(share) => (share.of(limit.into()).ceil() as u32).min(left),
                 Reserve::Default | Reserve::None => 0,

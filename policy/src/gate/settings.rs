@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::class::Class;
-use crate::document::{self, Concurrency, Mode, Policy, Pool};
-use crate::quantity::Share;
+use crate::document::{self, Concurrency, Dimension, Mode, Policy, Pool};
+use crate::quantity::{Percent, Share};
 use crate::refusal::Resource;
 use crate::state::Thresholds;
 
@@ -18,7 +18,12 @@ const HEALTH_SEATS: u32 = 4;
 
 const DEFAULT_SESSIONS: u32 = 10_000;
 const DEFAULT_EMERGENCY_SHARE: f64 = 0.05;
-const DEFAULT_SHED_ORDER: [Class; 3] = [Class::Optional, Class::Bulk, Class::Background];
+
+/// During a failover, the most of the limit that these classes may hold.
+const FAILOVER_CEILINGS: [(Class, Percent); 2] = [
+    (Class::Bulk, Percent::whole(20)),
+    (Class::Optional, Percent::whole(5)),
+];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -43,6 +48,8 @@ pub(crate) enum Sizing {
 pub(crate) struct ClassSettings {
     pub reserve: Reserve,
     pub ceiling: Option<Share>,
+    /// A second ceiling, during a failover.
+    pub failover_ceiling: Option<Share>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -79,16 +86,32 @@ impl Settings {
                 None => Reserve::None,
             },
             ceiling: capacity.ceiling.get(&class).copied(),
+            failover_ceiling: FAILOVER_CEILINGS
+                .iter()
+                .find(|(limited, _)| *limited == class && policy.is_failing_over())
+                .map(|(_, share)| Share::Percent(*share)),
         });
+        let closed = capacity
+            .failover_reserve
+            .filter(|_| !policy.is_failing_over());
+        let less = |reserve: Option<Share>, all: u32| {
+            all.saturating_sub(reserve.map_or(0, |share| share.of(all.into()).ceil() as u32))
+                .max(1)
+        };
         let sizing = match capacity.concurrency {
-            Concurrency::Fixed(seats) => Sizing::Fixed(seats),
+            Concurrency::Fixed(seats) => Sizing::Fixed(less(closed, seats)),
             Concurrency::Auto { min, max } => {
                 let min = min.unwrap_or(1);
-                let max = max.unwrap_or(MAX_SEATS).max(min);
-                Sizing::Adaptive { min, max }
+                let max = less(closed, max.unwrap_or(MAX_SEATS).max(min));
+                Sizing::Adaptive {
+                    min: min.min(max),
+                    max,
+                }
             }
         };
-        let max = capacity.sessions.max.unwrap_or(DEFAULT_SESSIONS);
+        // A number of seats says nothing about sessions, and a percentage does.
+        let closed = closed.filter(|share| matches!(share, Share::Percent(_)));
+        let max = less(closed, capacity.sessions.max.unwrap_or(DEFAULT_SESSIONS));
         let reserve = match capacity.sessions.emergency_reserve {
             Some(share) => share.of(max.into()).ceil(),
             None if Class::ALL
@@ -102,7 +125,7 @@ impl Settings {
         Self {
             sizing,
             classes,
-            queue: QueueBounds::new(&capacity.queue),
+            queue: QueueBounds::new(&capacity.queue).within_budget(policy),
             sessions: SessionBounds { max, reserve },
             thresholds: Thresholds::new(&capacity.thresholds),
             ..Self::plain(policy, Resource::Seats, 0)
@@ -111,7 +134,7 @@ impl Settings {
 
     pub fn for_pool(policy: &Policy, pool: &Pool) -> Self {
         Self {
-            queue: QueueBounds::new(&pool.queue),
+            queue: QueueBounds::new(&pool.queue).within_budget(policy),
             ..Self::plain(policy, Resource::Pool, pool.concurrency)
         }
     }
@@ -131,12 +154,26 @@ impl Settings {
             queue: QueueBounds::new(&document::Queue::default()),
             sessions: SessionBounds { max: 0, reserve: 0 },
             thresholds: Thresholds::new(&document::Thresholds::default()),
-            shed_order: policy.shed_order().unwrap_or(&DEFAULT_SHED_ORDER).to_vec(),
+            shed_order: policy.shed_order().unwrap_or(&Class::SHED_ORDER).to_vec(),
         }
     }
 }
 
 impl QueueBounds {
+    fn within_budget(self, policy: &Policy) -> Self {
+        let counted = policy
+            .budgets()
+            .iter()
+            .filter(|budget| budget.sensor.is_none());
+        let depths = counted.filter(|budget| budget.resource == Dimension::QueueDepth);
+        Self {
+            items: depths
+                .map(|budget| budget.hard.value as usize)
+                .fold(self.items, usize::min),
+            ..self
+        }
+    }
+
     /// The defaults bound memory, not latency: a waiter's patience runs out long before them.
     fn new(queue: &document::Queue) -> Self {
         Self {

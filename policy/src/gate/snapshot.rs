@@ -4,13 +4,16 @@ use serde::Serialize;
 
 use super::Gate;
 use crate::class::Class;
-use crate::state::State;
+use crate::state::{QueueState, State};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct GateSnapshot {
     pub name: String,
     pub state: State,
     pub brownout: u8,
+    /// The resource behind a state other than normal, or behind a brownout.
+    pub constrained: Option<&'static str>,
+    pub queue_state: QueueState,
     /// Under `auto`, the reserves come on top.
     pub limit: u32,
     /// The smoothed share of the seats in use, which the thresholds apply to.
@@ -43,6 +46,14 @@ pub(super) struct Counts {
 }
 
 impl Gate {
+    pub fn queued(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub fn brownout(&self) -> u8 {
+        self.monitor.brownout()
+    }
+
     pub fn snapshot(&self, name: &str) -> GateSnapshot {
         let classes = Class::ALL.map(|class| ClassSnapshot {
             class,
@@ -56,6 +67,9 @@ impl Gate {
             name: name.to_owned(),
             state: self.monitor.state(),
             brownout: self.monitor.brownout(),
+            constrained: (self.monitor.state() != State::Normal)
+                .then_some(self.settings.resource.name()),
+            queue_state: self.monitor.queue_state(self.queue.is_empty()),
             limit: self.limits().0,
             usage: self.monitor.usage(),
             in_flight: self.in_flight,

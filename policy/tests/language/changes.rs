@@ -155,3 +155,25 @@ fn a_bump_changes_the_version_and_nothing_else() {
     let shared = "service: a\nversion: &n 9\ncapacity: {concurrency: *n}";
     assert!(Policy::parse(shared).is_ok() && bump(shared).is_err());
 }
+
+#[test]
+fn looser_budgets_floors_and_failover_reserves_are_flagged() {
+    let route =
+        |floor| format!("routes: [{{name: a, match: {{path: /a}}, floor: {{min: {floor}}}}}]");
+    let budget = |hard| format!("budgets: [{{resource: connections, hard: {hard}}}]");
+    for (strong, weak) in [
+        (route("2/s"), route("1/s")),
+        (budget(10), budget(20)),
+        (budget(10), String::new()),
+        (
+            "capacity: {concurrency: 9, failover_reserve: 2}".into(),
+            "capacity: {concurrency: 9}".into(),
+        ),
+        (String::new(), "failover: true".into()),
+    ] {
+        assert!(
+            weakens(&strong, &weak) && !weakens(&weak, &strong),
+            "{strong}"
+        );
+    }
+}

@@ -332,3 +332,86 @@ fn a_users_text_cannot_drive_the_terminal() {
         "{found:?}"
     );
 }
+
+#[test]
+fn a_budget_must_be_measurable() {
+    assert_faults(&[
+        ("budgets: [{§resource: cpu, hard: 90%}]", "needs a sensor"),
+        (
+            "budgets: [{resource: network_egress, hard: §10MiB}]",
+            "100MiB/s",
+        ),
+        ("budgets: [{resource: connections, hard: §0}]", "above zero"),
+        (
+            "budgets: [{resource: connections, soft: §9, hard: 9}]",
+            "below `hard`",
+        ),
+        (
+            "budgets: [{resource: memory, hard: 1GiB}, {§resource: memory, hard: 2GiB}]",
+            "twice",
+        ),
+        (
+            "budgets: [{resource: cpu, hard: 9, sensor: {§prometheus: 'http://a/'}}]",
+            "gauge",
+        ),
+        (
+            "budgets: [{resource: storage, hard: 9%, sensor: {disk: §data}}]",
+            "absolute",
+        ),
+        (
+            "routes: [{name: a, match: {path: /a}, memory: §1MiB}]",
+            "no budget",
+        ),
+        ("capacity: {failover_reserve: §20%}", "`max`"),
+        (
+            "capacity: {concurrency: 4, failover_reserve: §4}",
+            "do not fit",
+        ),
+        (
+            "routes: [{name: a, match: {path: /a}, floor: {§min: 2/s, max: 1/s}}]",
+            "out of order",
+        ),
+        ("brownout: §4", "no such level"),
+    ]);
+}
+
+#[test]
+fn degrade_cannot_touch_credentials_identity_or_protected_work() {
+    let scopes = "scopes: {tenant: {header: X-Tenant, from: 127.0.0.1}}";
+    for (keys, said) in [
+        (
+            "degrade: {level: 1, headers: {§Authorization: x}}",
+            "credential",
+        ),
+        (
+            "degrade: {level: 1, headers: {§X_Api_Key: x}}",
+            "credential",
+        ),
+        (
+            "degrade: {level: 1, query: {§access_token: x}}",
+            "credential",
+        ),
+        ("degrade: {level: 1, headers: {§Host: x}}", "identity"),
+        (
+            "degrade: {level: 1, headers: {§X-Forwarded-Proto: http}}",
+            "identity",
+        ),
+        ("degrade: {level: 1, headers: {§x-tenant: x}}", "scope"),
+        ("degrade: {level: 1, path: §//other.test/}", "same upstream"),
+        (
+            "degrade: {level: 1, path: §'http://other.test/'}",
+            "same upstream",
+        ),
+        ("degrade: {§level: 1}", "either answers or changes"),
+        (
+            "class: control_plane, degrade: {§level: 1, path: /b}",
+            "never degraded",
+        ),
+    ] {
+        assert_fault(
+            &format!("{scopes}\nroutes: [{{name: a, match: {{path: /a}}, {keys}}}]"),
+            said,
+        );
+    }
+    policy("routes: [{name: a, match: {path: /a}, degrade: {level: 1, query: {max_tokens: 9}}}]");
+}

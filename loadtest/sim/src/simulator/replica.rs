@@ -89,6 +89,7 @@ impl Replica {
             client: IpAddr::V6(request.client()),
         });
         let demand = Demand {
+            writes: Demand::is_write(&method),
             bytes: bytes.min(BUFFERED_BODY),
             ..Demand::default()
         };

@@ -2,6 +2,7 @@
 //!
 //! Comments, layout, spelling and the order of anything unordered are no change.
 
+mod overload;
 mod routes;
 mod settings;
 
@@ -57,6 +58,7 @@ impl fmt::Display for Change {
 pub fn diff(old: &Policy, new: &Policy) -> Vec<Change> {
     let mut changes = Changes::default();
     settings::compare(old, new, &mut changes);
+    overload::compare(old, new, &mut changes);
     routes::compare(old, new, &mut changes);
     changes.0
 }

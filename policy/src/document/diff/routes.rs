@@ -92,6 +92,33 @@ fn fields(both @ [(_, old), (_, new)]: [(&Policy, &Route); 2], changes: &mut Cha
         &|_, route| route.on_client_abort.map(|choice| choice.to_string()),
         None,
     );
+    let degrade = |route: &Route| (!route.degrade.0.is_empty()).then(|| route.degrade.to_string());
+    note("degrade", &|_, route| degrade(route), None);
+    let lower = old.floor.is_some_and(|old| {
+        new.floor
+            .is_none_or(|new| new.min.interval() > old.min.interval())
+    });
+    note(
+        "floor",
+        &|_, route| route.floor.map(|floor| floor.to_string()),
+        lower.then_some("a guaranteed rate is lowered or removed"),
+    );
+    let cheaper = |old, new| (new < old).then_some("these requests count for less in their budget");
+    note(
+        "memory",
+        &|_, route| route.memory.map(|size| size.to_string()),
+        cheaper(old.memory, new.memory),
+    );
+    note(
+        "io",
+        &|_, route| route.io.map(|size| size.to_string()),
+        cheaper(old.io, new.io),
+    );
+    note(
+        "storage",
+        &|_, route| route.storage.map(|class| class.to_string()),
+        None,
+    );
     let seatless = (new.session == Some(true)).then_some("these requests no longer hold a seat");
     note(
         "session",

@@ -93,8 +93,7 @@ fn scopes(old: &Policy, new: &Policy, changes: &mut Changes) {
 }
 
 fn shedding(orders: [Option<&[Class]>; 2], changes: &mut Changes) {
-    let [before, after] =
-        orders.map(|order| order.unwrap_or(&[Class::Optional, Class::Bulk, Class::Background]));
+    let [before, after] = orders.map(|order| order.unwrap_or(&Class::SHED_ORDER));
     let spared = before.iter().any(|class| !after.contains(class));
     let shown = [before, after].map(|order| {
         Some(format!(
@@ -189,6 +188,13 @@ fn capacity(at: &str, both @ [old, new]: [&Capacity; 2], changes: &mut Changes) 
         format_args!("{at}.sessions.emergency_reserve"),
         shares,
         reserve(shares),
+    );
+    let shares = both.map(|c| c.failover_reserve.as_ref());
+    changes.note(
+        Topic::Reserve,
+        format_args!("{at}.failover_reserve"),
+        shares,
+        shares[0].and(reserve(shares)),
     );
     let sessions = both.map(|c| c.sessions.max);
     changes.note(

@@ -1,0 +1,324 @@
+//! What a route does under brownout, and the rates that it keeps.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Serialize};
+
+use super::collections::distinct_keys;
+use crate::quantity::Rate;
+use crate::scalar::{Invalid, checked_text, quoted};
+
+pub(super) const MAX_LEVEL: u8 = 3;
+
+/// A route's cheaper forms, written as one or as a list.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Degrades(pub Vec<Degrade>);
+
+impl Degrades {
+    /// The one for the highest level that has been reached.
+    pub fn at(&self, level: u8) -> Option<&Degrade> {
+        self.0
+            .iter()
+            .filter(|step| step.level <= level)
+            .max_by_key(|step| step.level)
+    }
+}
+
+/// A cheaper form of a route's requests.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Degrade {
+    /// The brownout level from which it applies.
+    #[schemars(range(min = 1, max = MAX_LEVEL))]
+    pub level: u8,
+    /// Parameters to set. A number is a cap: a request that asks for less keeps its own.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub query: BTreeMap<Parameter, String>,
+    /// Headers to set on the request.
+    #[serde(
+        default,
+        deserialize_with = "distinct_keys",
+        skip_serializing_if = "BTreeMap::is_empty"
+    )]
+    pub headers: BTreeMap<FieldName, FieldValue>,
+    /// The path to ask the same upstream for instead. The query is kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<CheaperPath>,
+    /// What to answer without asking the backend.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub respond: Option<FixedResponse>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FixedResponse {
+    /// By default 200.
+    #[schemars(range(min = 200, max = 599))]
+    pub status: Option<u16>,
+    /// By default `text/plain; charset=utf-8`.
+    pub content_type: Option<FieldValue>,
+    #[serde(default)]
+    pub body: String,
+}
+
+impl Degrade {
+    /// The path and query to send in place of `target`.
+    pub fn rewrite(&self, target: &[u8]) -> Vec<u8> {
+        let mut halves = target.splitn(2, |&byte| byte == b'?');
+        let (path, query) = (
+            halves.next().unwrap_or_default(),
+            halves.next().unwrap_or_default(),
+        );
+        let pairs = || {
+            query
+                .split(|&byte| byte == b'&')
+                .filter(|pair| !pair.is_empty())
+        };
+        if self.query.is_empty() && self.path.is_none() {
+            return target.to_vec();
+        }
+        let is_capped = |pair| self.query.keys().any(|name| value_of(pair, name).is_some());
+        let mut kept: Vec<Cow<[u8]>> = pairs()
+            .filter(|pair| !is_capped(pair))
+            .map(Cow::from)
+            .collect();
+        for (name, cap) in &self.query {
+            // Backends differ in which of several values they read, so only one is sent.
+            let asked = pairs().filter_map(|pair| value_of(pair, name)).next_back();
+            let value = asked.filter(|asked| is_within(asked, cap)).unwrap_or(cap);
+            kept.push(
+                format!("{name}={}", utf8_percent_encode(value, NON_ALPHANUMERIC))
+                    .into_bytes()
+                    .into(),
+            );
+        }
+        let path = self
+            .path
+            .as_ref()
+            .map_or(path, |path| path.as_str().as_bytes());
+        let mark: &[u8] = if kept.is_empty() { b"" } else { b"?" };
+        [path, mark, &kept.join(&b'&')].concat()
+    }
+}
+
+/// The value in `pair`, if that is the parameter `name` in any spelling.
+fn value_of<'a>(pair: &'a [u8], name: &Parameter) -> Option<&'a str> {
+    let mut halves = pair.splitn(2, |&byte| byte == b'=');
+    let found: Cow<[u8]> = percent_decode(halves.next()?).into();
+    let value = halves.next().and_then(|value| str::from_utf8(value).ok());
+    found
+        .eq_ignore_ascii_case(name.as_str().as_bytes())
+        .then(|| value.unwrap_or_default())
+}
+
+/// Zero and negative numbers often mean "no limit".
+fn is_within(asked: &str, cap: &str) -> bool {
+    matches!((asked.parse::<u64>(), cap.parse()), (Ok(asked @ 1..), Ok(cap)) if asked <= cap)
+}
+
+impl fmt::Display for Degrades {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut steps: Vec<_> = self.0.iter().collect();
+        steps.sort_by_key(|step| step.level);
+        f.write_str(&serde_json::to_string(&steps).map_err(|_| fmt::Error)?)
+    }
+}
+
+impl<'de> Deserialize<'de> for Degrades {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(DegradesVisitor)
+    }
+}
+
+struct DegradesVisitor;
+
+impl<'de> Visitor<'de> for DegradesVisitor {
+    type Value = Degrades;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a mapping such as `{level: 1, path: /cheaper}`, or a list of them")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Degrades, A::Error> {
+        Degrade::deserialize(MapAccessDeserializer::new(map)).map(|one| Degrades(vec![one]))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Degrades, A::Error> {
+        Vec::deserialize(SeqAccessDeserializer::new(list)).map(Degrades)
+    }
+}
+
+impl JsonSchema for Degrades {
+    fn schema_name() -> Cow<'static, str> {
+        "Degrades".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let one = generator.subschema_for::<Degrade>();
+        json_schema!({ "anyOf": [one, { "type": "array", "items": one }] })
+    }
+}
+
+/// Words that mark a header or a parameter as a credential.
+const CREDENTIAL_WORDS: &str = "apikey assertion auth authentication authorization cert certificate \
+    cookie credential csrf csrftoken jwt key password secret session sessionid sig signature ssl tls token xsrf";
+
+/// Headers that say who is asking or being asked, or how the message is carried.
+const RESERVED_PREFIXES: &str = "host forwarded x-forwarded- x-real-ip x-original- x-rewrite- x-http-method \
+    x-method- origin tidegate- connection keep-alive proxy- upgrade http2- transfer- trailer content- \
+    expect sec-websocket- grpc-";
+
+fn refuse_credential(name: &str) -> Result<(), Invalid> {
+    let mut words = name.split(|c: char| !c.is_ascii_alphanumeric());
+    if words.any(|word| {
+        CREDENTIAL_WORDS
+            .split(' ')
+            .any(|known| known.eq_ignore_ascii_case(word))
+    }) {
+        let message = format!(
+            "{} looks like a credential, which `degrade` cannot touch",
+            quoted(name)
+        );
+        return Err(Invalid::new(message, "remove it"));
+    }
+    Ok(())
+}
+
+checked_text!(
+    /// A query parameter's name.
+    Parameter, parameter, { "type": "string", "pattern": "^[A-Za-z0-9_.$\\[\\]-]+$" }
+);
+
+fn parameter(text: &str) -> Result<String, Invalid> {
+    refuse_credential(text)?;
+    if text.is_empty()
+        || !text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_.$[]-".contains(c))
+    {
+        let message = format!("{} is not a parameter's name", quoted(text));
+        return Err(Invalid::new(message, "use letters, digits and `_.$[]-`"));
+    }
+    Ok(text.to_owned())
+}
+
+checked_text!(
+    /// A header's name.
+    FieldName, field_name, { "type": "string", "minLength": 1 }
+);
+
+fn field_name(text: &str) -> Result<String, Invalid> {
+    let name = text.parse::<super::Header>()?.0.as_str().to_owned();
+    refuse_credential(&name)?;
+    let usual = name.replace('_', "-");
+    if usual == "te"
+        || RESERVED_PREFIXES
+            .split(' ')
+            .any(|prefix| usual.starts_with(prefix))
+    {
+        let message = format!(
+            "{} is about identity or framing, which `degrade` cannot touch",
+            quoted(text)
+        );
+        return Err(Invalid::new(
+            message,
+            "use a header of the application's own",
+        ));
+    }
+    Ok(name)
+}
+
+checked_text!(FieldValue, field_value, { "type": ["string", "number", "boolean"] });
+
+fn field_value(text: &str) -> Result<String, Invalid> {
+    if text.trim() != text || text.contains(char::is_control) {
+        let message = format!("no header can carry {}", quoted(text));
+        return Err(Invalid::new(
+            message,
+            "remove outer spaces and control characters",
+        ));
+    }
+    Ok(text.to_owned())
+}
+
+checked_text!(CheaperPath, cheaper_path, { "type": "string", "pattern": "^/" });
+
+fn cheaper_path(text: &str) -> Result<String, Invalid> {
+    let is_path =
+        text.starts_with('/') && !text.starts_with("//") && !text.contains(['?', '#', '\\']);
+    if is_path && text.parse::<http::uri::PathAndQuery>().is_ok() {
+        return Ok(text.to_owned());
+    }
+    let fix =
+        "write a path on the same upstream, such as `/feed/cached`; parameters go under `query`";
+    Err(Invalid::new(format!("{} is not a path", quoted(text)), fix))
+}
+
+/// A route's rates, for all of its callers together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Floor {
+    /// The rate that no overload removes.
+    pub min: Rate,
+    /// The most while others wait or brownout is on.
+    pub target: Option<Rate>,
+    /// The most at any time.
+    pub max: Option<Rate>,
+}
+
+impl fmt::Display for Floor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "min {}", self.min)?;
+        self.target
+            .map_or(Ok(()), |rate| write!(f, ", target {rate}"))?;
+        self.max.map_or(Ok(()), |rate| write!(f, ", max {rate}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::document::read;
+
+    fn rewritten(degrade: &str, target: &str) -> String {
+        let degrade: Degrade = read(degrade).unwrap();
+        String::from_utf8(degrade.rewrite(target.as_bytes())).unwrap()
+    }
+
+    #[test]
+    fn no_spelling_of_a_parameter_escapes_its_cap() {
+        let capped = |target| rewritten("{level: 1, query: {limit: 10}}", target);
+        assert_eq!(capped("/s?limit=3&q=a%20b"), "/s?q=a%20b&limit=3");
+        for target in [
+            "/s",
+            "/s?",
+            "/s?limit=99",
+            "/s?limit=0",
+            "/s?limit=-1",
+            "/s?limit=all",
+            "/s?limit",
+            "/s?%6Cimit=99",
+            "/s?limit=1&LIMIT=99",
+        ] {
+            assert_eq!(capped(target), "/s?limit=10", "{target}");
+        }
+    }
+
+    #[test]
+    fn a_cheaper_path_keeps_the_query_and_values_stay_values() {
+        assert_eq!(
+            rewritten("{level: 1, path: /cached}", "/feed/7?token=t"),
+            "/cached?token=t"
+        );
+        assert_eq!(
+            rewritten("{level: 1, query: {view: a&b=c}}", "/?view=1"),
+            "/?view=a%26b%3Dc"
+        );
+    }
+}

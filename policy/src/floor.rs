@@ -1,0 +1,77 @@
+//! Routes' guaranteed and greatest rates.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::document::{Floor, Policy, Route};
+use crate::pacer::Pacer;
+use crate::quantity::Rate;
+use crate::refusal::{Code, Refusal, Resource};
+use crate::time::Moment;
+
+/// Each rate may be taken this much at a time, and at least two requests, so that a sender whose
+/// timing wobbles still gets all of it.
+const BURST: Duration = Duration::from_secs(1);
+
+/// What each route with a floor has used, by name, so that it outlives a reload.
+#[derive(Debug, Default)]
+pub(crate) struct Floors(HashMap<String, Arc<Used>>);
+
+#[derive(Debug, Default)]
+struct Used {
+    min: Pacer,
+    target: Pacer,
+    max: Pacer,
+}
+
+impl Floors {
+    pub fn renew(&self, policy: &Policy) -> Self {
+        let floored = policy.routes().iter().filter(|route| route.floor.is_some());
+        let used = |route: &Route| self.0.get(&route.name).cloned().unwrap_or_default();
+        Self(
+            floored
+                .map(|route| (route.name.clone(), used(route)))
+                .collect(),
+        )
+    }
+
+    /// Whether the request is within its route's guaranteed rate.
+    pub fn take(
+        &self,
+        now: Moment,
+        route: &Route,
+        is_busy: impl FnOnce() -> bool,
+    ) -> Result<bool, Refusal> {
+        let Some((Floor { min, target, max }, used)) = route
+            .floor
+            .and_then(|floor| Some((floor, self.0.get(&route.name)?)))
+        else {
+            return Ok(false);
+        };
+        let is_guaranteed = take(&used.min, now, min).is_ok();
+        // Guaranteed requests count against the higher rates, which never refuse them.
+        let within = |pacer: &Pacer, rate: Option<Rate>| match rate {
+            None => Ok(()),
+            Some(rate) if is_guaranteed => {
+                pacer.charge(now, rate.interval());
+                Ok(())
+            }
+            Some(rate) => take(pacer, now, rate),
+        };
+        within(&used.target, target.filter(|_| is_busy()))?;
+        within(&used.max, max)?;
+        Ok(is_guaranteed)
+    }
+}
+
+fn take(pacer: &Pacer, now: Moment, rate: Rate) -> Result<(), Refusal> {
+    let tolerance = BURST.saturating_sub(rate.interval()).max(rate.interval());
+    pacer
+        .take(now, rate.interval(), tolerance)
+        .map(drop)
+        .map_err(|debt| Refusal {
+            retry_after: debt - tolerance,
+            ..Refusal::new(Code::RetryLater, Resource::Floor)
+        })
+}
