@@ -10,6 +10,7 @@ mod handover;
 mod listen;
 mod request;
 mod rollout;
+mod sensors;
 mod service;
 mod shutdown;
 mod transport;

@@ -162,6 +162,35 @@ impl Gate {
         })
     }
 
+    /// Signs and rolls out another policy for a gate from [`Gate::with_policy`].
+    pub async fn publish(&self, version: u64, policy: &str) {
+        let folder = self.folder.as_ref().unwrap().path();
+        std::fs::write(
+            folder.join("next.yaml"),
+            format!("service: shop\nversion: {version}\n{policy}\n"),
+        )
+        .unwrap();
+        let signed = tidegate(folder)
+            .args("policy sign next.yaml --key key.pem".split(' '))
+            .output()
+            .await;
+        assert!(signed.unwrap().status.success());
+        std::fs::rename(folder.join("next.yaml"), folder.join("policy.yaml")).unwrap();
+        self.until_status("/policy/version", version).await;
+    }
+
+    /// The audit log of a gate from [`Gate::with_policy`].
+    pub fn audit_log(&self) -> String {
+        std::fs::read_to_string(
+            self.folder
+                .as_ref()
+                .unwrap()
+                .path()
+                .join("state/audit.jsonl"),
+        )
+        .unwrap()
+    }
+
     pub fn log(&self) -> String {
         self.log.lock().unwrap().clone()
     }

@@ -6,16 +6,16 @@ fn faults(text: &str) -> Vec<Fault> {
     Policy::parse(text).expect_err(text).to_vec()
 }
 
-/// `body` has exactly one fault, at its `§`, whose message or fix has the words `said`.
+/// `body` has exactly one fault, at its `‸`, whose message or fix has the words `said`.
 #[track_caller]
 fn assert_fault(body: &str, said: &str) {
     let marked = text(body);
-    let before = marked.split('§').next().unwrap();
+    let before = marked.split('‸').next().unwrap();
     let place = (
         before.split('\n').count(),
         before.rsplit('\n').next().unwrap().chars().count() + 1,
     );
-    let found = faults(&marked.replace('§', ""));
+    let found = faults(&marked.replace('‸', ""));
     assert_eq!(found.len(), 1, "{body}: {found:#?}");
     assert!(found[0].to_string().contains(said), "{body}: {}", found[0]);
     assert_eq!(
@@ -35,81 +35,81 @@ fn assert_faults(cases: &[(&str, &str)]) {
 #[test]
 fn a_slip_is_placed_and_given_its_likely_fix() {
     assert_faults(&[
-        ("§rotes: []", "did you mean `routes`?"),
+        ("‸rotes: []", "did you mean `routes`?"),
         (
-            "# политика\nroutes: [{name: é, match: {§prefx: /a}}]",
+            "# политика\nroutes: [{name: é, match: {‸prefx: /a}}]",
             "did you mean `prefix`?",
         ),
-        ("routes: [{§nme: a, match: {}}]", "did you mean `name`?"),
-        ("routes: [{§match: {path: /a}}]", "`name` is missing"),
-        ("default_class: §bluk", "did you mean `bulk`?"),
-        ("mode: §dry", "use one of: enforce, observe"),
-        ("capacity: {queue: {age: §250}}", "250ms"),
-        ("capacity: {queue: {items: §-1}}", "whole number"),
-        ("capacity: {concurrency: §1.5}", "`auto`"),
-        ("capacity: {concurrency: {§maks: 3}}", "max"),
-        ("routes: [{name: a, match: {prefix: §a}}]", "write `/a`"),
-        ("routes: [{name: a, match: {prefix: [§a]}}]", "write `/a`"),
+        ("routes: [{‸nme: a, match: {}}]", "did you mean `name`?"),
+        ("routes: [{‸match: {path: /a}}]", "`name` is missing"),
+        ("default_class: ‸bluk", "did you mean `bulk`?"),
+        ("mode: ‸dry", "use one of: enforce, observe"),
+        ("capacity: {queue: {age: ‸250}}", "250ms"),
+        ("capacity: {queue: {items: ‸-1}}", "whole number"),
+        ("capacity: {concurrency: ‸1.5}", "`auto`"),
+        ("capacity: {concurrency: {‸maks: 3}}", "max"),
+        ("routes: [{name: a, match: {prefix: ‸a}}]", "write `/a`"),
+        ("routes: [{name: a, match: {prefix: [‸a]}}]", "write `/a`"),
         (
-            "routes: [{name: a, match: {prefix: §/a/*}}]",
+            "routes: [{name: a, match: {prefix: ‸/a/*}}]",
             "use `pattern`",
         ),
         (
-            "routes: [{name: a, match: {pattern: §^/a/.*$}}]",
+            "routes: [{name: a, match: {pattern: ‸^/a/.*$}}]",
             "regular expression",
         ),
-        ("routes: [{name: a, match: {path: '§/a?b'}}]", "`query`"),
+        ("routes: [{name: a, match: {path: '‸/a?b'}}]", "`query`"),
         (
-            "routes: [{name: a, match: {host: '§a:80'}}]",
+            "routes: [{name: a, match: {host: '‸a:80'}}]",
             "no scheme, port",
         ),
         (
-            "routes: [{name: a, match: {from: §10.0.0.1/8}}]",
+            "routes: [{name: a, match: {from: ‸10.0.0.1/8}}]",
             "`10.0.0.0/8`",
         ),
         (
-            "routes: [{name: a, match: {cookie: §a=b}}]",
+            "routes: [{name: a, match: {cookie: ‸a=b}}]",
             "{NAME: VALUE}",
         ),
         (
-            "routes: [{name: a, match: {}, session: §yes}]",
+            "routes: [{name: a, match: {}, session: ‸yes}]",
             "`true` or `false`",
         ),
         (
-            "pools: {reports: {concurrency: 1}}\nroutes: [{name: a, match: {}, pool: §report}]",
+            "pools: {reports: {concurrency: 1}}\nroutes: [{name: a, match: {}, pool: ‸report}]",
             "did you mean `reports`?",
         ),
-        ("routes:\n§\t- a", "spaces, not tabs"),
-        ("§```\n", "Markdown fence"),
-        ("capacity: {\n  // note\n  queue§: {}}", "not `//`"),
+        ("routes:\n‸\t- a", "spaces, not tabs"),
+        ("‸```\n", "Markdown fence"),
+        ("capacity: {\n  // note\n  queue‸: {}}", "not `//`"),
         (
-            "capacity:\n  concurrency:\u{a0}4\n  queue§: {}",
+            "capacity:\n  concurrency:\u{a0}4\n  queue‸: {}",
             "no-break space",
         ),
-        ("mode: §!x y", "tags"),
-        ("§---\nmode: observe", "one YAML document"),
-        ("# harmless§\u{2028}mode: observe", "U+2028"),
+        ("mode: ‸!x y", "tags"),
+        ("‸---\nmode: observe", "one YAML document"),
+        ("# harmless‸\u{2028}mode: observe", "U+2028"),
     ]);
 }
 
 #[test]
 fn a_key_without_a_value_is_not_taken_for_an_absent_one() {
     assert_faults(&[
-        ("routes:\n- name: a\n  match:\n    §prefix:\n", "no value"),
-        ("routes: [{name: a, match: {§methods: []}}]", "empty list"),
+        ("routes:\n- name: a\n  match:\n    ‸prefix:\n", "no value"),
+        ("routes: [{name: a, match: {‸methods: []}}]", "empty list"),
     ]);
 }
 
 #[test]
 fn duplicates_are_faults() {
     assert_faults(&[
-        ("§version: 2", "duplicate key `version`"),
+        ("‸version: 2", "duplicate key `version`"),
         (
-            "capacity: {ceiling: {§bulk: 1, Bulk: 2}}",
+            "capacity: {ceiling: {‸bulk: 1, Bulk: 2}}",
             "duplicate key `bulk`",
         ),
         (
-            "routes: [{name: a, match: {path: /a}}, {name: §a, match: {path: /b}}]",
+            "routes: [{name: a, match: {path: /a}}, {name: ‸a, match: {path: /b}}]",
             "two routes",
         ),
     ]);
@@ -118,39 +118,39 @@ fn duplicates_are_faults() {
 #[test]
 fn the_hard_rules_hold() {
     assert_faults(&[
-        ("shedding: {order: [bulk, §ControlPlane]}", "never shed"),
+        ("shedding: {order: [bulk, ‸ControlPlane]}", "never shed"),
         (
-            "capacity: {reserve: {§critical_security: 60%, control_plane: 40%}}",
+            "capacity: {reserve: {‸critical_security: 60%, control_plane: 40%}}",
             "do not fit",
         ),
         (
-            "capacity: {concurrency: 8, reserve: {§critical_security: 4, control_plane: 50%}}",
+            "capacity: {concurrency: 8, reserve: {‸critical_security: 4, control_plane: 50%}}",
             "do not fit",
         ),
         (
-            "upstreams: {default: {capacity: {concurrency: {max: 4}, reserve: {§control_plane: 4}}}}",
+            "upstreams: {default: {capacity: {concurrency: {max: 4}, reserve: {‸control_plane: 4}}}}",
             "do not fit",
         ),
         (
-            "capacity: {reserve: {control-plane: §9}, ceiling: {control_plane: 8}}",
+            "capacity: {reserve: {control-plane: ‸9}, ceiling: {control_plane: 8}}",
             "above its ceiling",
         ),
-        ("capacity: {reserve: {bulk: §1}}", "not protected"),
+        ("capacity: {reserve: {bulk: ‸1}}", "not protected"),
         (
-            "capacity: {sessions: {max: 5, emergency_reserve: §5}}",
+            "capacity: {sessions: {max: 5, emergency_reserve: ‸5}}",
             "no session",
         ),
         (
-            "capacity: {thresholds: {elevated: 70%, recovery: §70%}}",
+            "capacity: {thresholds: {elevated: 70%, recovery: ‸70%}}",
             "must be below `elevated`",
         ),
-        ("capacity: {concurrency: §0}", "scale to zero"),
-        ("capacity: {concurrency: {min: §0}}", "scale to zero"),
-        ("capacity: {ceiling: {bulk: §0%}}", "scale to zero"),
-        ("pools: {a: {concurrency: §0}}", "scale to zero"),
-        ("capacity: {concurrency: {min: §9, max: 8}}", "above `max`"),
+        ("capacity: {concurrency: ‸0}", "scale to zero"),
+        ("capacity: {concurrency: {min: ‸0}}", "scale to zero"),
+        ("capacity: {ceiling: {bulk: ‸0%}}", "scale to zero"),
+        ("pools: {a: {concurrency: ‸0}}", "scale to zero"),
+        ("capacity: {concurrency: {min: ‸9, max: 8}}", "above `max`"),
         (
-            "quotas: [{scope: anonymous, rate: 1/s, burst: §0}]",
+            "quotas: [{scope: anonymous, rate: 1/s, burst: ‸0}]",
             "every request",
         ),
     ]);
@@ -160,12 +160,12 @@ fn the_hard_rules_hold() {
 fn what_a_client_can_add_gives_a_protected_class_only_with_from() {
     for key in ["header", "cookie", "query"] {
         assert_fault(
-            &format!("routes: [{{name: a, match: {{path: /a, {key}: §x}}, class: control_plane}}]"),
+            &format!("routes: [{{name: a, match: {{path: /a, {key}: ‸x}}, class: control_plane}}]"),
             "add `from`",
         );
         assert_fault(
             &format!(
-                "default_class: control_plane\nroutes: [{{name: a, match: {{{key}: §x, from: 0.0.0.0/0}}}}]"
+                "default_class: control_plane\nroutes: [{{name: a, match: {{{key}: ‸x, from: 0.0.0.0/0}}}}]"
             ),
             "add `from`",
         );
@@ -191,7 +191,7 @@ fn a_route_that_can_never_match_is_a_fault_and_its_reverse_is_not() {
     ] {
         assert_fault(
             &format!(
-                "routes:\n- {{name: wide, match: {{{wide}}}}}\n- {{§name: narrow, match: {{{narrow}}}}}"
+                "routes:\n- {{name: wide, match: {{{wide}}}}}\n- {{‸name: narrow, match: {{{narrow}}}}}"
             ),
             "move it above `wide`",
         );
@@ -201,11 +201,11 @@ fn a_route_that_can_never_match_is_a_fault_and_its_reverse_is_not() {
     }
     assert_faults(&[
         (
-            "routes: [{name: a, match: {methods: GET}}, {name: b, match: {methods: PUT}}, {§name: c, match: {methods: [GET, PUT]}}]",
+            "routes: [{name: a, match: {methods: GET}}, {name: b, match: {methods: PUT}}, {‸name: c, match: {methods: [GET, PUT]}}]",
             "never match",
         ),
         (
-            "routes: [{name: a, match: {path: /a}, class: bulk}, {§name: b, match: {path: /A}}]",
+            "routes: [{name: a, match: {path: /a}, class: bulk}, {‸name: b, match: {path: /A}}]",
             "never match",
         ),
     ]);
@@ -336,42 +336,42 @@ fn a_users_text_cannot_drive_the_terminal() {
 #[test]
 fn a_budget_must_be_measurable() {
     assert_faults(&[
-        ("budgets: [{§resource: cpu, hard: 90%}]", "needs a sensor"),
+        ("budgets: [{‸resource: cpu, hard: 90%}]", "needs a sensor"),
         (
-            "budgets: [{resource: network_egress, hard: §10MiB}]",
+            "budgets: [{resource: network_egress, hard: ‸10MiB}]",
             "100MiB/s",
         ),
-        ("budgets: [{resource: connections, hard: §0}]", "above zero"),
+        ("budgets: [{resource: connections, hard: ‸0}]", "above zero"),
         (
-            "budgets: [{resource: connections, soft: §9, hard: 9}]",
+            "budgets: [{resource: connections, soft: ‸9, hard: 9}]",
             "below `hard`",
         ),
         (
-            "budgets: [{resource: memory, hard: 1GiB}, {§resource: memory, hard: 2GiB}]",
+            "budgets: [{resource: memory, hard: 1GiB}, {‸resource: memory, hard: 2GiB}]",
             "twice",
         ),
         (
-            "budgets: [{resource: cpu, hard: 9, sensor: {§prometheus: 'http://a/'}}]",
+            "budgets: [{resource: cpu, hard: 9, sensor: {‸prometheus: 'http://a/'}}]",
             "gauge",
         ),
         (
-            "budgets: [{resource: storage, hard: 9%, sensor: {disk: §data}}]",
+            "budgets: [{resource: storage, hard: 9%, sensor: {disk: ‸data}}]",
             "absolute",
         ),
         (
-            "routes: [{name: a, match: {path: /a}, memory: §1MiB}]",
+            "routes: [{name: a, match: {path: /a}, memory: ‸1MiB}]",
             "no budget",
         ),
-        ("capacity: {failover_reserve: §20%}", "`max`"),
+        ("capacity: {failover_reserve: ‸20%}", "`max`"),
         (
-            "capacity: {concurrency: 4, failover_reserve: §4}",
+            "capacity: {concurrency: 4, failover_reserve: ‸4}",
             "do not fit",
         ),
         (
-            "routes: [{name: a, match: {path: /a}, floor: {§min: 2/s, max: 1/s}}]",
+            "routes: [{name: a, match: {path: /a}, floor: {‸min: 2/s, max: 1/s}}]",
             "out of order",
         ),
-        ("brownout: §4", "no such level"),
+        ("brownout: ‸4", "no such level"),
     ]);
 }
 
@@ -380,31 +380,31 @@ fn degrade_cannot_touch_credentials_identity_or_protected_work() {
     let scopes = "scopes: {tenant: {header: X-Tenant, from: 127.0.0.1}}";
     for (keys, said) in [
         (
-            "degrade: {level: 1, headers: {§Authorization: x}}",
+            "degrade: {level: 1, headers: {‸Authorization: x}}",
             "credential",
         ),
         (
-            "degrade: {level: 1, headers: {§X_Api_Key: x}}",
+            "degrade: {level: 1, headers: {‸X_Api_Key: x}}",
             "credential",
         ),
         (
-            "degrade: {level: 1, query: {§access_token: x}}",
+            "degrade: {level: 1, query: {‸access_token: x}}",
             "credential",
         ),
-        ("degrade: {level: 1, headers: {§Host: x}}", "identity"),
+        ("degrade: {level: 1, headers: {‸Host: x}}", "identity"),
         (
-            "degrade: {level: 1, headers: {§X-Forwarded-Proto: http}}",
+            "degrade: {level: 1, headers: {‸X-Forwarded-Proto: http}}",
             "identity",
         ),
-        ("degrade: {level: 1, headers: {§x-tenant: x}}", "scope"),
-        ("degrade: {level: 1, path: §//other.test/}", "same upstream"),
+        ("degrade: {level: 1, headers: {‸x-tenant: x}}", "scope"),
+        ("degrade: {level: 1, path: ‸//other.test/}", "same upstream"),
         (
-            "degrade: {level: 1, path: §'http://other.test/'}",
+            "degrade: {level: 1, path: ‸'http://other.test/'}",
             "same upstream",
         ),
-        ("degrade: {§level: 1}", "either answers or changes"),
+        ("degrade: {‸level: 1}", "either answers or changes"),
         (
-            "class: control_plane, degrade: {§level: 1, path: /b}",
+            "class: control_plane, degrade: {‸level: 1, path: /b}",
             "never degraded",
         ),
     ] {

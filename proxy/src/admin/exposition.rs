@@ -25,6 +25,20 @@ pub fn install_recorder() -> Result<PrometheusHandle> {
 
 fn describe() {
     describe_counter!(
+        "tidegate_degraded_total",
+        "Requests that a route's `degrade` changed or answered."
+    );
+    describe_gauge!("tidegate_budget_used", "A budget's use, in its own unit.");
+    describe_gauge!(
+        "tidegate_budget_soft_limit",
+        "Where a budget's pressure begins."
+    );
+    describe_gauge!("tidegate_budget_hard_limit", "What a budget may not pass.");
+    describe_gauge!(
+        "tidegate_budget_stale",
+        "1 while a budget's sensor gives no reading."
+    );
+    describe_counter!(
         "tidegate_requests_total",
         "Requests, by what the gate decided."
     );
@@ -111,6 +125,16 @@ pub fn render(admin: &Admin) -> String {
         gauge!("tidegate_pool_limit", &labels).set(pool.limit);
         gauge!("tidegate_pool_in_flight", &labels).set(pool.in_flight);
         gauge!("tidegate_pool_queued", &labels).set(pool.queued as f64);
+    }
+    for budget in &snapshot.budgets {
+        let labels = [
+            ("budget", budget.name.clone()),
+            ("resource", budget.resource.to_string()),
+        ];
+        gauge!("tidegate_budget_used", &labels).set(budget.used);
+        gauge!("tidegate_budget_soft_limit", &labels).set(budget.soft);
+        gauge!("tidegate_budget_hard_limit", &labels).set(budget.hard);
+        gauge!("tidegate_budget_stale", &labels).set(u8::from(budget.stale));
     }
     for upstream in &admin.service.upstreams {
         let (status, name) = (upstream.status(), || upstream.name.clone());

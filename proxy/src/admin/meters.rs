@@ -88,6 +88,15 @@ impl RouteMeters {
         }
     }
 
+    /// `action` is `rewritten` or `answered`.
+    pub fn degraded(&self, action: &'static str) {
+        counter!(
+            "tidegate_degraded_total",
+            with(&self.labels, [("action", action)])
+        )
+        .increment(1);
+    }
+
     pub fn left_queue(&self) {
         counter!(
             "tidegate_requests_total",

@@ -1,6 +1,7 @@
 //! The `/status` document.
 
 use serde::Serialize;
+use tidegate_policy::budget::BudgetSnapshot;
 use tidegate_policy::engine::GateSnapshot;
 use tidegate_policy::state::State;
 
@@ -14,6 +15,8 @@ struct Status<'a> {
     policy: rollout::Status,
     state: State,
     brownout: u8,
+    constrained: Option<&'static str>,
+    failover: bool,
     limit: u64,
     in_flight: u64,
     queued: u64,
@@ -23,6 +26,7 @@ struct Status<'a> {
     hints: Vec<&'static str>,
     upstreams: Vec<Upstream<'a>>,
     pools: &'a [GateSnapshot],
+    budgets: &'a [BudgetSnapshot],
 }
 
 #[derive(Serialize)]
@@ -48,9 +52,13 @@ pub fn render(admin: &Admin) -> String {
         policy: admin.policy.get(),
         state: gates()
             .map(|gate| gate.state)
-            .max_by_key(severity)
+            .max_by_key(|state| state.severity())
             .unwrap_or_default(),
         brownout: gates().map(|gate| gate.brownout).max().unwrap_or(0),
+        constrained: gates()
+            .max_by_key(|gate| (gate.state.severity(), gate.brownout))
+            .and_then(|gate| gate.constrained),
+        failover: service.in_force().policy.is_failing_over(),
         limit: sum(|gate| gate.limit.into()),
         in_flight: sum(|gate| gate.in_flight.into()),
         queued: sum(|gate| gate.queued as u64),
@@ -65,17 +73,8 @@ pub fn render(admin: &Admin) -> String {
             })
             .collect(),
         pools: &snapshot.pools,
+        budgets: &snapshot.budgets,
     };
     // Nothing in it can fail to serialise.
     serde_json::to_string_pretty(&status).unwrap_or_default() + "\n"
-}
-
-fn severity(state: &State) -> u8 {
-    match state {
-        State::Normal => 0,
-        State::Elevated => 1,
-        State::Recovering => 2,
-        State::Saturated => 3,
-        State::Critical => 4,
-    }
 }

@@ -172,16 +172,23 @@ pub fn respond(
     body: Bytes,
     fields: impl FnOnce(Emit<'_>),
 ) {
-    client.send_head(Head::new(status, Body::Sized(body.len() as u64)), |emit| {
+    let framing = if may_have_body(status) {
+        Body::Sized(body.len() as u64)
+    } else {
+        Body::None
+    };
+    client.send_head(Head::new(status, framing), |emit| {
         emit(
             b"Date",
             pingora_core::protocols::http::date::get_cached_date().as_bytes(),
         );
-        emit(b"Content-Type", content_type.as_bytes());
-        emit(
-            b"Content-Length",
-            itoa::Buffer::new().format(body.len()).as_bytes(),
-        );
+        if framing != Body::None {
+            emit(b"Content-Type", content_type.as_bytes());
+            emit(
+                b"Content-Length",
+                itoa::Buffer::new().format(body.len()).as_bytes(),
+            );
+        }
         emit(b"Cache-Control", b"no-store");
         fields(emit);
     });

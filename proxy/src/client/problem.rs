@@ -105,15 +105,6 @@ impl Problem {
     /// Answers in the form that the client can read. `request` is absent if it was unreadable.
     pub fn send(self, client: &mut impl Client, request: Option<&Request>) {
         let headers = request.map(|request| &request.head.headers);
-        let allow_origin = |emit: Emit<'_>| {
-            // Nothing here is private, so any page may read it.
-            if let Some(origin) = headers.and_then(|headers| headers.get(header::ORIGIN)) {
-                emit(b"Access-Control-Allow-Origin", origin.as_bytes());
-                emit(b"Access-Control-Allow-Credentials", b"true");
-                emit(b"Access-Control-Expose-Headers", EXPOSED_FIELDS);
-                emit(b"Vary", b"Origin");
-            }
-        };
 
         let grpc = headers.filter(|headers| fields::has_content_type(headers, "application/grpc"));
         if let Some(content_type) = grpc.and_then(|headers| headers.get(header::CONTENT_TYPE)) {
@@ -121,7 +112,7 @@ impl Problem {
                 emit(b"Content-Type", content_type.as_bytes());
                 emit(b"Cache-Control", b"no-store");
                 self.emit_grpc_status(emit);
-                allow_origin(emit);
+                allow_origin(request, emit);
             });
             return;
         }
@@ -147,7 +138,7 @@ impl Problem {
                         itoa::Buffer::new().format(seconds).as_bytes(),
                     );
                 }
-                allow_origin(emit);
+                allow_origin(request, emit);
             },
         );
     }
@@ -179,7 +170,17 @@ impl Problem {
     }
 }
 
-const EXPOSED_FIELDS: &[u8] = b"Retry-After, grpc-status, grpc-message";
+/// Lets a page on any origin read an answer of the gate's own. Nothing in one is private.
+pub fn allow_origin(request: Option<&Request>, emit: Emit<'_>) {
+    if let Some(origin) = request.and_then(|request| request.head.headers.get(header::ORIGIN)) {
+        emit(b"Access-Control-Allow-Origin", origin.as_bytes());
+        emit(b"Access-Control-Allow-Credentials", b"true");
+        emit(b"Access-Control-Expose-Headers", EXPOSED_FIELDS);
+        emit(b"Vary", b"Origin");
+    }
+}
+
+const EXPOSED_FIELDS: &[u8] = b"Retry-After, Tidegate-Brownout, grpc-status, grpc-message";
 
 /// Whole seconds, never early, and spread so that refused clients do not return together.
 fn coarsen(earliest: Duration) -> u64 {

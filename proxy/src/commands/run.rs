@@ -25,6 +25,7 @@ use crate::listen::roster::{Bounds, Roster};
 use crate::listen::socket::{Access, Bound};
 use crate::request::TrustedProxies;
 use crate::rollout::Rollout;
+use crate::sensors;
 use crate::service::{self, Service};
 use crate::shutdown::{Running, Signals};
 use crate::upstream::Upstream;
@@ -99,6 +100,10 @@ fn serve(
             upstream.tend().await;
         }
         tokio::spawn(Arc::clone(&service).keep_time());
+        tokio::spawn(sensors::keep_reading(
+            Arc::clone(&service),
+            Arc::clone(&roster),
+        ));
         let orders = Orders::new(control_socket).into_diagnostic()?;
         for (socket, uses_tls) in &entrances {
             tracing::info!(address = %socket.place, tls = uses_tls, "listening for clients");

@@ -16,6 +16,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use pingora_core::listeners::tls::Acceptor;
 use pingora_core::protocols::l4::stream::Stream;
+use tidegate_policy::budget::Budgets;
 use tidegate_policy::refusal::{Code, Refusal, Resource};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
@@ -160,6 +161,11 @@ impl Door {
                 return Ok((Wire::new(Box::new(stream)), origin));
             };
             member.set_handshaking(true);
+            let turn = self.service.engine.with_budgets(Budgets::handshake);
+            let turn = turn.ok_or(Some("crypto_operations"))?;
+            if !turn.is_zero() {
+                sleep(turn).await;
+            }
             let acceptor = tls.load_full();
             let secured = Box::pin(acceptor.tls_handshake(stream))
                 .await

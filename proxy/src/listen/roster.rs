@@ -44,6 +44,8 @@ struct Inner {
     entries: HashMap<u64, Entry>,
     networks: HashMap<IpAddr, usize>,
     handshakes: usize,
+    /// The policy's hard limits on connections and on descriptors.
+    budget: Option<(usize, usize)>,
 }
 
 struct Entry {
@@ -84,6 +86,10 @@ enum Worth {
 }
 
 impl Activity {
+    fn is_idle_for(&self, quiet: Duration) -> bool {
+        self.open == 0 && self.since.elapsed() >= quiet
+    }
+
     fn worth(&self, now: Instant) -> Worth {
         match (self.at_work > 0, self.class) {
             (true, Some(class)) if class.is_protected() => Worth::Protected,
@@ -112,8 +118,9 @@ impl Roster {
     /// `None` if it is full of protected work.
     pub fn enter(self: &Arc<Self>) -> Option<Member> {
         let mut inner = self.inner.lock();
-        let is_full = inner.entries.len() >= self.bounds.connections
-            || open_descriptors() >= self.bounds.descriptors;
+        let (connections, descriptors) = inner.budget.unwrap_or((usize::MAX, usize::MAX));
+        let is_full = inner.entries.len() >= self.bounds.connections.min(connections)
+            || open_descriptors() >= self.bounds.descriptors.min(descriptors);
         if is_full && !inner.make_room("connections", |_| true) {
             return None;
         }
@@ -144,6 +151,22 @@ impl Roster {
         })
     }
 
+    /// Holds the roster to the policy's limits too, from now on.
+    pub fn set_budget(&self, connections: usize, descriptors: usize) {
+        let mut inner = self.inner.lock();
+        inner.budget = Some((connections, descriptors));
+        while inner.entries.len() > connections.min(descriptors)
+            && inner.make_room("connections", |_| true)
+        {}
+    }
+
+    /// Closes connections that have been idle for `quiet`, but not those of protected work.
+    pub fn close_unprotected_idle(&self, quiet: Duration) {
+        self.dismiss_if(|activity| {
+            activity.is_idle_for(quiet) && !activity.class.is_some_and(Class::is_protected)
+        });
+    }
+
     /// For when the system has no descriptor left, whatever our own count says.
     pub fn make_room(&self) {
         self.inner.lock().make_room("connections", |_| true);
@@ -151,9 +174,12 @@ impl Roster {
 
     /// Closes the connections that have had no request for `quiet`.
     pub fn dismiss_idle(&self, quiet: Duration) {
+        self.dismiss_if(|activity| activity.is_idle_for(quiet));
+    }
+
+    fn dismiss_if(&self, is_unwanted: impl Fn(&Activity) -> bool) {
         for entry in self.inner.lock().entries.values() {
-            let activity = *entry.status.activity.lock();
-            if activity.open == 0 && activity.since.elapsed() >= quiet {
+            if is_unwanted(&entry.status.activity.lock()) {
                 entry.status.dismissed.notify_one();
             }
         }

@@ -1,6 +1,7 @@
 //! The life of a request: facts, class, intake, admission, the backend, the response.
 
 pub mod buffers;
+mod degrade;
 mod forward;
 pub mod grpc;
 pub mod intake;
@@ -8,7 +9,9 @@ mod origin;
 mod pace;
 mod progress;
 mod relay;
+mod response;
 mod seat;
+mod throttle;
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -17,17 +20,18 @@ use std::time::Duration;
 
 use http::{Method, StatusCode, Version, header};
 use tidegate_policy::classify::{Classified, Facts};
-use tidegate_policy::document::Mode;
+use tidegate_policy::document::{Dimension, Mode};
 use tidegate_policy::engine::{Admission, Demand, Permit};
 use tidegate_policy::refusal::{Code, Refusal, Resource};
 use tidegate_policy::upstream::{Fault, Pass};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use self::forward::Forward;
 use self::intake::Intake;
 pub use self::origin::{Origin, TrustedProxies};
 use self::progress::{Presence, Progress};
 use self::seat::{Seat, SetBy};
+use self::throttle::Throttle;
 use crate::admin::meters::RouteMeters;
 use crate::client::problem::Problem;
 use crate::client::{self, Client, Request};
@@ -37,6 +41,9 @@ use crate::service::{InForce, Service};
 use crate::transport::http2::STREAM_WINDOW_BYTES;
 use crate::transport::{Body, Frame, fields};
 use crate::upstream::outbound::Outbound;
+
+/// How long a body that is in hand waits for room in the ingress budget.
+const INGRESS_WAIT: Duration = Duration::from_secs(2);
 
 /// Answers one request, and returns when the client has the whole response or has left.
 pub async fn serve(
@@ -110,7 +117,27 @@ impl<C: Client> Life<'_, C> {
             .member
             .at_work(self.classified.class, self.arrived);
         let time_given = grpc::timeout(&request.head.headers);
-        let Some(permit) = self.admit(&intake, time_given).await? else {
+        let policy = &self.in_force.policy;
+        if self.answer_degraded(|| service.engine.brownout(policy, route)) {
+            return self.finish_answer().await;
+        }
+        let upstream = self.in_force.upstream(route);
+        let mut throttle = Throttle::new(&service.engine, &upstream.name, self.classified.class);
+        if !intake.data.is_empty() {
+            self.pay_for(&intake, &mut throttle).await?;
+        }
+        let admission = self.admit(&intake, time_given).await;
+        // A flow that overflows is browned out alone, whatever the level is for others.
+        let level = match &admission {
+            Ok(Some(permit)) => permit.brownout(),
+            Err(Problem::Refused(refusal)) if refusal.resource.is_overload() => 1,
+            _ => 0,
+        };
+        if self.answer_degraded(|| level) {
+            drop(admission);
+            return self.finish_answer().await;
+        }
+        let Some(permit) = admission? else {
             self.meters.left_queue();
             self.client.abort();
             return Ok(());
@@ -130,7 +157,8 @@ impl<C: Client> Life<'_, C> {
             policy: &self.in_force.policy,
             origin: &self.connection.origin,
             class: self.classified.class,
-            brownout: permit.brownout(),
+            brownout: level,
+            degraded: self.rewrite(level),
             body: intake.body(request),
             is_whole: intake.end.is_some(),
             upgrade: request.wants_upgrade(),
@@ -138,12 +166,8 @@ impl<C: Client> Life<'_, C> {
                 .filter(|_| !permit.waited().is_zero())
                 .map(|until| until - admitted),
         };
-        let mut seat = Seat::new(
-            permit,
-            route,
-            self.in_force.upstream(route),
-            self.classified.health,
-        );
+        let mut seat = Seat::new(permit, route, upstream, throttle, self.classified.health);
+        seat.is_degraded = outbound.degraded.is_some();
         let deadlines = [
             route.timeout.map(|span| (admitted + span, SetBy::Route)),
             given_until.map(|until| (until, SetBy::Client)),
@@ -181,6 +205,26 @@ impl<C: Client> Life<'_, C> {
         Ok(())
     }
 
+    /// Counts the bytes that are in hand against the ingress budget, once it has room for them.
+    async fn pay_for(
+        &self,
+        intake: &Intake<'_>,
+        throttle: &mut Throttle<'_>,
+    ) -> Result<(), Problem> {
+        let give_up_at = Instant::now() + INGRESS_WAIT;
+        while !throttle.allows(Dimension::NetworkIngress, Instant::now()) {
+            let until = throttle.holds_until().filter(|until| *until < give_up_at);
+            let spent = Problem::Refused(Refusal::new(
+                Code::CapacityUnavailable,
+                Resource::NetworkIngress,
+            ));
+            Box::pin(sleep(until.ok_or(spent)? - Instant::now())).await;
+            throttle.clear();
+        }
+        throttle.moved(Dimension::NetworkIngress, intake.data.len(), Instant::now());
+        Ok(())
+    }
+
     /// `None` if the client left while it waited.
     async fn admit(
         &mut self,
@@ -202,6 +246,7 @@ impl<C: Client> Life<'_, C> {
                     0
                 },
             deadline,
+            writes: Demand::is_write(&head.method),
             session: self.request.wants_upgrade() || wants_events(),
         };
         let mut waiter =

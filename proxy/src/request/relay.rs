@@ -2,21 +2,21 @@
 
 use std::task::{Context, Poll};
 
-use http::{Method, StatusCode, header};
-use pingora_http::ResponseHeader;
+use http::{Method, StatusCode};
+use tidegate_policy::document::Dimension::{NetworkEgress, NetworkIngress};
 use tidegate_policy::engine::Outcome;
 use tokio::time::Instant;
 
 use super::buffers::Lease;
 use super::intake::{BROKEN_BODY, Intake, SMALL_BODY_BYTES};
 use super::progress::{ABSORBED_BYTES, Presence, Progress, Upload};
+use super::response::{failure, forward_head};
 use super::seat::{Seat, SetBy};
 use crate::client::problem::Problem;
-use crate::client::{Client, Head, Request};
+use crate::client::{Client, Request};
 use crate::clock::Alarm;
 use crate::transport::{Body, CHUNK_BYTES, Frame, fields};
 use crate::upstream::backend::{Backend, NoHead};
-use crate::upstream::outbound::emit_brownout;
 
 /// How an attempt ended.
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +54,7 @@ impl<C: Client> Relay<'_, '_, C> {
         loop {
             let now = Instant::now();
             self.progress.pace.wake(now);
+            self.seat.throttle.wake(now);
             if let Err(ending) = self.advance(cx, now).and_then(|()| self.check_time(now)) {
                 return Poll::Ready(ending);
             }
@@ -61,6 +62,7 @@ impl<C: Client> Relay<'_, '_, C> {
             if let Some((deadline, _)) = self.seat.deadline {
                 wake_at = wake_at.min(deadline);
             }
+            wake_at = wake_at.min(self.seat.throttle.holds_until().unwrap_or(wake_at));
             if self.must_keep_pace() {
                 wake_at = wake_at.min(self.progress.pace.wait(now));
             }
@@ -123,7 +125,10 @@ impl<C: Client> Relay<'_, '_, C> {
                 }
                 return;
             }
-            if self.progress.upload != Upload::Open || self.backend.backlog() >= CHUNK_BYTES {
+            if self.progress.upload != Upload::Open
+                || self.backend.backlog() >= CHUNK_BYTES
+                || !self.seat.throttle.allows(NetworkIngress, now)
+            {
                 return;
             }
             let Poll::Ready(frame) = self.client.poll_frame(cx) else {
@@ -134,6 +139,7 @@ impl<C: Client> Relay<'_, '_, C> {
             match &frame {
                 Ok(Frame::Data(data)) => {
                     *streamed += data.len();
+                    self.seat.throttle.moved(NetworkIngress, data.len(), now);
                     self.progress.pace.moved(data.len());
                 }
                 Ok(Frame::End(_)) => self.progress.upload = Upload::Ended,
@@ -163,7 +169,7 @@ impl<C: Client> Relay<'_, '_, C> {
             if status.is_informational() && body != Body::Tunnel {
                 let is_repeat = status == StatusCode::CONTINUE && self.intake.continued;
                 if !is_repeat && self.client.backlog() < CHUNK_BYTES {
-                    forward_head(self.client, response, body, 0);
+                    forward_head(self.client, response, body, None);
                 }
                 continue;
             }
@@ -177,7 +183,7 @@ impl<C: Client> Relay<'_, '_, C> {
             if let Some(outcome) = failure(response) {
                 self.seat.report(outcome, self.progress.pace.waited());
             }
-            forward_head(self.client, response, body, self.seat.brownout());
+            forward_head(self.client, response, body, Some(self.seat));
             self.intake.early_start = None;
             self.progress.response = Some((status, body));
             if body == Body::Tunnel {
@@ -201,6 +207,7 @@ impl<C: Client> Relay<'_, '_, C> {
             }
             let frame = match self.progress.response {
                 Some((_, Body::None)) => Ok(Frame::End(None)),
+                _ if !self.seat.throttle.allows(NetworkEgress, now) => break,
                 _ => match self.backend.poll_frame(cx) {
                     Poll::Ready(frame) => frame,
                     Poll::Pending => break,
@@ -213,7 +220,10 @@ impl<C: Client> Relay<'_, '_, C> {
                 .report(Outcome::Success, self.progress.pace.waited());
             self.progress.moved_at = now;
             match &frame {
-                Frame::Data(data) => self.progress.pace.moved(data.len()),
+                Frame::Data(data) => {
+                    self.progress.pace.moved(data.len());
+                    self.seat.throttle.moved(NetworkEgress, data.len(), now);
+                }
                 Frame::End(_) => self.progress.downloaded = true,
             }
             if self.progress.presence != Presence::Gone {
@@ -264,7 +274,9 @@ impl<C: Client> Relay<'_, '_, C> {
     }
 
     fn waits_on_client(&self) -> bool {
-        let awaits_body = self.progress.upload == Upload::Open && self.backend.backlog() == 0;
+        let awaits_body = self.progress.upload == Upload::Open
+            && self.backend.backlog() == 0
+            && self.seat.throttle.holds_until().is_none();
         // In a call or a tunnel, a client with nothing to say is not slow.
         self.progress.blocked
             || (awaits_body && !self.request.is_grpc() && !self.progress.is_tunnel())
@@ -294,41 +306,4 @@ impl<C: Client> Relay<'_, '_, C> {
         self.seat.report(outcome, self.progress.pace.waited());
         Ending::Failed(problem)
     }
-}
-
-/// What a head says of the backend, if that is not good.
-fn failure(response: &ResponseHeader) -> Option<Outcome> {
-    match response.status.as_u16() {
-        503 => Some(Outcome::Busy),
-        500 | 502 | 504 => Some(Outcome::Failure),
-        // A gRPC call that fails before its first message says so in the head.
-        _ => match response.headers.get(&fields::GRPC_STATUS)?.as_bytes() {
-            b"14" => Some(Outcome::Busy),
-            b"2" | b"13" => Some(Outcome::Failure),
-            _ => None,
-        },
-    }
-}
-
-fn forward_head(client: &mut impl Client, response: &ResponseHeader, body: Body, brownout: u8) {
-    let reason = response.get_reason_phrase().unwrap_or_default();
-    client.send_head(
-        Head {
-            status: response.status,
-            reason,
-            body,
-        },
-        |emit| {
-            let spellings = response.case_header_iter().map(|(name, _)| name.as_slice());
-            for (_, name, value) in fields::end_to_end(&response.headers, spellings, |_| false) {
-                emit(name, value.as_bytes());
-            }
-            if body == Body::Tunnel {
-                for protocol in response.headers.get_all(header::UPGRADE) {
-                    emit(b"Upgrade", protocol.as_bytes());
-                }
-            }
-            emit_brownout(brownout, emit);
-        },
-    );
 }

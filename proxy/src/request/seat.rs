@@ -8,6 +8,7 @@ use tidegate_policy::engine::{Outcome, Permit};
 use tidegate_policy::upstream::Fault;
 use tokio::time::Instant;
 
+use super::throttle::Throttle;
 use crate::client::problem::Problem;
 use crate::upstream::Upstream;
 use crate::upstream::address::Address;
@@ -18,6 +19,9 @@ pub struct Seat<'a> {
     /// Where the latest attempt went, unless it could not connect.
     pub address: Option<Arc<Address>>,
     pub deadline: Option<(Instant, SetBy)>,
+    pub throttle: Throttle<'a>,
+    /// The request was changed, so its response is not the real one.
+    pub is_degraded: bool,
     permit: Permit,
     is_health: bool,
     is_session: bool,
@@ -32,12 +36,20 @@ pub enum SetBy {
 }
 
 impl<'a> Seat<'a> {
-    pub fn new(permit: Permit, route: &'a Route, upstream: &'a Upstream, is_health: bool) -> Self {
+    pub fn new(
+        permit: Permit,
+        route: &'a Route,
+        upstream: &'a Upstream,
+        throttle: Throttle<'a>,
+        is_health: bool,
+    ) -> Self {
         Self {
             route,
             upstream,
             address: None,
             deadline: None,
+            throttle,
+            is_degraded: false,
             permit,
             is_health,
             is_session: route.session == Some(true) && !is_health,
@@ -50,7 +62,8 @@ impl<'a> Seat<'a> {
         if std::mem::replace(&mut self.reported, true) {
             return;
         }
-        self.permit.discount(waited_on_client);
+        self.permit
+            .discount(waited_on_client + self.throttle.held());
         self.permit.record(outcome);
         let result = match outcome {
             // A probe often passes while all else fails, and some applications answer blocked

@@ -52,6 +52,8 @@ pub enum Event {
 pub enum Override {
     ObserveMode,
     RecordedPolicy,
+    ForcedBrownout,
+    Failover,
 }
 
 pub enum AuditLog {

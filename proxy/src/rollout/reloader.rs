@@ -299,11 +299,27 @@ impl Reloader {
 }
 
 pub fn note_mode(policy: &Policy, audit: &AuditLog) {
-    if policy.mode() == Mode::Observe {
-        tracing::warn!("observe mode: decisions are counted, not enforced");
-        audit.write(&Event::OverrideUsed {
-            r#override: Override::ObserveMode,
-        });
+    for (is_used, r#override, warning) in [
+        (
+            policy.mode() == Mode::Observe,
+            Override::ObserveMode,
+            "observe mode: decisions are counted, not enforced",
+        ),
+        (
+            policy.forced_brownout() > 0,
+            Override::ForcedBrownout,
+            "the policy forces a brownout",
+        ),
+        (
+            policy.is_failing_over(),
+            Override::Failover,
+            "failover: the reserve is open",
+        ),
+    ] {
+        if is_used {
+            tracing::warn!("{warning}");
+            audit.write(&Event::OverrideUsed { r#override });
+        }
     }
 }
 

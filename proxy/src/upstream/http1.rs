@@ -39,7 +39,7 @@ impl Http1Backend {
         let line = [
             method.as_str().as_bytes(),
             b" ",
-            request.target(),
+            outbound.target(),
             b" HTTP/1.1",
         ];
         writer.head(&line, outbound.body, true, |emit| {

@@ -82,7 +82,7 @@ impl Http2Backend {
         let uri = Uri::builder()
             .scheme(if visit.is_tls() { "https" } else { "http" })
             .authority(outbound.host(visit.authority()))
-            .path_and_query(outbound.request.path_and_query())
+            .path_and_query(outbound.path_and_query())
             .build();
         let mut request = http::Request::new(());
         *request.method_mut() = method.clone();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::{HeaderName, Method, Version, header};
 use tidegate_policy::class::Class;
-use tidegate_policy::document::Policy;
+use tidegate_policy::document::{Degrade, Policy};
 
 use crate::client::Request;
 use crate::request::{Origin, grpc};
@@ -17,6 +17,8 @@ pub struct Outbound<'a> {
     pub origin: &'a Origin,
     pub class: Class,
     pub brownout: u8,
+    /// The cheaper form that applies, with the path and query that it makes.
+    pub degraded: Option<(&'a Degrade, Vec<u8>)>,
     pub body: Body,
     /// The body is all in hand, so that it could be sent again.
     pub is_whole: bool,
@@ -26,6 +28,26 @@ pub struct Outbound<'a> {
 }
 
 impl Outbound<'_> {
+    pub fn target(&self) -> &[u8] {
+        self.degraded
+            .as_ref()
+            .map_or_else(|| self.request.target(), |(_, target)| target)
+    }
+
+    pub fn path_and_query(&self) -> &[u8] {
+        self.degraded
+            .as_ref()
+            .map_or_else(|| self.request.path_and_query(), |(_, target)| target)
+    }
+
+    fn degraded_fields(&self) -> impl Iterator<Item = (&str, &str)> {
+        let fields = self
+            .degraded
+            .iter()
+            .flat_map(|(degrade, _)| &degrade.headers);
+        fields.map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
     pub fn host<'a>(&'a self, fallback: &'a str) -> &'a [u8] {
         match self.request.host() {
             b"" => fallback.as_bytes(),
@@ -36,6 +58,9 @@ impl Outbound<'_> {
     /// Every field but `Host`.
     pub fn emit_fields(&self, emit: Emit<'_>) {
         self.emit_clients_fields(emit);
+        for (name, value) in self.degraded_fields() {
+            emit(name.as_bytes(), value.as_bytes());
+        }
         self.emit_framing(emit);
         self.emit_forwarding(emit);
         emit(b"Tidegate-Class", self.class.name().as_bytes());
@@ -77,7 +102,7 @@ impl Outbound<'_> {
         if begins("x-forwarded-") || is("forwarded") || is("x-real-ip") {
             return !self.origin.via_trusted_proxy || name.contains('_') || is("x-forwarded-for");
         }
-        begins("tidegate-")
+        begins("tidegate-") || self.degraded_fields().any(|(set, _)| is(set))
     }
 
     fn emit_framing(&self, emit: Emit<'_>) {

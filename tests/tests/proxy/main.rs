@@ -3,6 +3,8 @@
 mod admin;
 mod admission;
 mod backends;
+mod brownout;
+mod budgets;
 mod forwarding;
 mod headers;
 mod hostile;

@@ -177,6 +177,30 @@ async fn client_certificates_are_verified_whether_required_or_optional() {
     }
 }
 
+#[tokio::test]
+async fn handshakes_past_their_budget_are_not_made_and_nothing_is_served_without_one() {
+    let (authority, origin) = (Authority::new(), Origin::start().await);
+    authority.issue("gate", "a.test");
+    let [chain, key] = ["gate.pem", "gate.key"]
+        .map(|file| authority.folder.path().join(file).display().to_string());
+    let policy = "budgets: [{resource: crypto_operations, hard: 1/h}]";
+    let gate = Gate::with_policy(
+        &origin.address,
+        policy,
+        &["--tls-cert", &chain, "--tls-key", &key],
+    )
+    .await;
+    assert!(authority.get(&gate, "a.test", "h2", None).await.is_some());
+    assert!(authority.get(&gate, "a.test", "h2", None).await.is_none());
+    assert_eq!(gate.raw().await.send(crate::GET).await.rest().await, "");
+    assert_eq!(origin.requests(), 1);
+    assert!(
+        gate.metric("tidegate_handshake_failures_total", &["crypto_operations"])
+            .await
+            >= 1.0
+    );
+}
+
 const MUTUAL: &str = "--upstream-ca ca.pem --upstream-cert gate.pem --upstream-key gate.key";
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use serde::Serialize;
 use tidegate_policy::class::Class;
 use tidegate_policy::classify::{Classified, Facts, Reading};
-use tidegate_policy::document::{DEFAULT, Mode, Policy};
+use tidegate_policy::document::{DEFAULT, Degrades, Floor, Mode, Policy};
 use tidegate_policy::scope::{Scope, ScopeKind};
 
 use super::file::PolicyFile;
@@ -71,6 +71,8 @@ struct Explanation<'a> {
     quotas: Vec<String>,
     pool: Option<&'a str>,
     upstream: &'a str,
+    floor: Option<Floor>,
+    degrade: &'a Degrades,
     health: bool,
     mode: Mode,
     readings: Vec<Reading<'a>>,
@@ -150,6 +152,8 @@ fn explain<'a>(policy: &'a Policy, facts: &Facts<'a>) -> Explanation<'a> {
             .filter(|_| !request.health)
             .map(|pool| pool.name.as_str()),
         upstream: &policy.upstreams()[route.upstream],
+        floor: route.floor,
+        degrade: &route.degrade,
         health: request.health,
         mode: policy.mode(),
         readings,
@@ -219,6 +223,10 @@ fn render(policy: &Policy, it: &Explanation) -> String {
         ),
         ("upstream", it.upstream.to_owned()),
     ];
+    rows.extend(it.floor.map(|floor| ("floor", floor.to_string())));
+    if !it.degrade.0.is_empty() {
+        rows.push(("degrade", it.degrade.to_string()));
+    }
     if it.health {
         rows.push((
             "health",

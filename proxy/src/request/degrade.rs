@@ -1,0 +1,61 @@
+//! Applies a route's `degrade`.
+
+use bytes::Bytes;
+use http::StatusCode;
+use tidegate_policy::document::{Degrade, Degrades};
+
+use super::Life;
+use crate::client::problem::{Problem, allow_origin};
+use crate::client::{self, Client};
+use crate::upstream::outbound::emit_brownout;
+
+impl<'a, C: Client> Life<'a, C> {
+    /// A probe must see the backend as it is.
+    fn steps(&self) -> Option<&'a Degrades> {
+        Some(&self.classified.route.degrade)
+            .filter(|steps| !steps.0.is_empty() && !self.classified.health)
+    }
+
+    /// Sends the route's fixed response, if it has one for the level. True if it did.
+    pub(super) fn answer_degraded(&mut self, level: impl FnOnce() -> u8) -> bool {
+        let Some(steps) = self.steps() else {
+            return false;
+        };
+        let level = level();
+        let Some(fixed) = steps.at(level).and_then(|step| step.respond.as_ref()) else {
+            return false;
+        };
+        let status = fixed
+            .status
+            .and_then(|status| StatusCode::from_u16(status).ok())
+            .unwrap_or(StatusCode::OK);
+        let content_type = fixed
+            .content_type
+            .as_ref()
+            .map_or("text/plain; charset=utf-8", |value| value.as_str());
+        client::respond(
+            self.client,
+            status,
+            content_type,
+            Bytes::from(fixed.body.clone()),
+            |emit| {
+                emit_brownout(level, emit);
+                allow_origin(Some(self.request), emit);
+            },
+        );
+        self.meters.degraded("answered");
+        true
+    }
+
+    pub(super) async fn finish_answer(&mut self) -> Result<(), Problem> {
+        client::deliver(self.client, self.alarm).await;
+        Ok(())
+    }
+
+    /// The cheaper form of the request at this level, and the path and query that it makes.
+    pub(super) fn rewrite(&self, level: u8) -> Option<(&'a Degrade, Vec<u8>)> {
+        let step = self.steps()?.at(level)?;
+        self.meters.degraded("rewritten");
+        Some((step, step.rewrite(self.request.path_and_query())))
+    }
+}

@@ -1,0 +1,75 @@
+//! The backend's head: what it says of the backend, and what the client gets of it.
+
+use http::{HeaderName, header};
+use pingora_http::ResponseHeader;
+use tidegate_policy::engine::Outcome;
+
+use super::seat::Seat;
+use crate::client::{Client, Head};
+use crate::transport::{Body, fields};
+use crate::upstream::outbound::emit_brownout;
+
+/// What a head says of the backend, if that is not good.
+pub fn failure(response: &ResponseHeader) -> Option<Outcome> {
+    match response.status.as_u16() {
+        503 => Some(Outcome::Busy),
+        500 | 502 | 504 => Some(Outcome::Failure),
+        // A gRPC call that fails before its first message says so in the head.
+        _ => match response.headers.get(&fields::GRPC_STATUS)?.as_bytes() {
+            b"14" => Some(Outcome::Busy),
+            b"2" | b"13" => Some(Outcome::Failure),
+            _ => None,
+        },
+    }
+}
+
+/// `seat` is given for the final head.
+pub fn forward_head(
+    client: &mut impl Client,
+    response: &ResponseHeader,
+    body: Body,
+    seat: Option<&Seat<'_>>,
+) {
+    let is_degraded = seat.is_some_and(|seat| seat.is_degraded);
+    let reason = response.get_reason_phrase().unwrap_or_default();
+    client.send_head(
+        Head {
+            status: response.status,
+            reason,
+            body,
+        },
+        |emit| {
+            let spellings = response.case_header_iter().map(|(name, _)| name.as_slice());
+            for (name, spelling, value) in
+                fields::end_to_end(&response.headers, spellings, |_| false)
+            {
+                if !(is_degraded && is_about_caching(name)) {
+                    emit(spelling, value.as_bytes());
+                }
+            }
+            if is_degraded {
+                emit(b"Cache-Control", b"no-store");
+            }
+            if body == Body::Tunnel {
+                for protocol in response.headers.get_all(header::UPGRADE) {
+                    emit(b"Upgrade", protocol.as_bytes());
+                }
+            }
+            emit_brownout(seat.map_or(0, Seat::brownout), emit);
+        },
+    );
+}
+
+/// These would let a cache keep a degraded response as the real one.
+fn is_about_caching(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    name.ends_with("cache-control")
+        || [
+            "surrogate-control",
+            "expires",
+            "x-accel-expires",
+            "etag",
+            "last-modified",
+        ]
+        .contains(&name)
+}

@@ -1,0 +1,91 @@
+//! Holds one request's transfers to the policy's bandwidth budgets, and pauses them in a brownout.
+
+use std::time::Duration;
+
+use tidegate_policy::class::Class;
+use tidegate_policy::document::Dimension;
+use tidegate_policy::engine::Engine;
+use tokio::time::Instant;
+
+use crate::transport::CHUNK_BYTES;
+
+/// A paused transfer still moves a chunk this often, so that neither end gives it up.
+const TRICKLE_EVERY: Duration = Duration::from_secs(1);
+
+/// Transfers of one class come due together. This keeps the same one from always being first.
+const JITTER: Duration = Duration::from_millis(4);
+
+pub struct Throttle<'a> {
+    engine: &'a Engine,
+    upstream: &'a str,
+    class: Class,
+    since_pause: usize,
+    paused_until: Option<Instant>,
+    /// While it holds a transfer back: since when, and until when.
+    holding: Option<(Instant, Instant)>,
+    held: Duration,
+}
+
+impl<'a> Throttle<'a> {
+    pub fn new(engine: &'a Engine, upstream: &'a str, class: Class) -> Self {
+        Self {
+            engine,
+            upstream,
+            class,
+            since_pause: 0,
+            paused_until: None,
+            holding: None,
+            held: Duration::ZERO,
+        }
+    }
+
+    /// Ends the hold, if there was one.
+    pub fn wake(&mut self, now: Instant) {
+        if let Some((since, _)) = self.holding.take() {
+            self.held += now - since;
+        }
+    }
+
+    /// Forgets a hold that came before the request had a seat.
+    pub fn clear(&mut self) {
+        self.holding = None;
+    }
+
+    /// Whether more may move now. If not, [`Throttle::holds_until`] says when to ask again.
+    pub fn allows(&mut self, direction: Dimension, now: Instant) -> bool {
+        let wait = self
+            .engine
+            .with_budgets(|budgets| budgets.bandwidth_wait(direction, self.class));
+        let until = (now + wait).max(self.paused_until.unwrap_or(now));
+        if until > now {
+            let until = until + JITTER.mul_f64(fastrand::f64());
+            self.holding = Some((
+                now,
+                self.holds_until().map_or(until, |other| other.min(until)),
+            ));
+        }
+        until <= now
+    }
+
+    pub fn moved(&mut self, direction: Dimension, bytes: usize, now: Instant) {
+        self.engine.with_budgets(|budgets| {
+            budgets.moved(direction, bytes);
+            self.since_pause += bytes;
+            if self.since_pause >= CHUNK_BYTES {
+                self.since_pause = 0;
+                self.paused_until = budgets
+                    .pauses(self.upstream, self.class)
+                    .then(|| now + TRICKLE_EVERY);
+            }
+        });
+    }
+
+    pub fn holds_until(&self) -> Option<Instant> {
+        self.holding.map(|(_, until)| until)
+    }
+
+    /// Time that was neither the backend's nor the client's.
+    pub fn held(&self) -> Duration {
+        self.held
+    }
+}
