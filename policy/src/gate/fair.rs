@@ -126,6 +126,13 @@ impl Lane {
         Some(flow.waiting < flow.room?)
     }
 
+    /// Marks a flow that has waiters as sending more than it is served.
+    pub fn overflow(&mut self, flow: FlowId) {
+        if let Some(flow) = self.flows.get_mut(&flow.0) {
+            flow.room.get_or_insert(flow.waiting.max(MIN_ROOM));
+        }
+    }
+
     /// The oldest waiter of the flow whose turn it is.
     pub fn next(&self) -> Option<usize> {
         self.oldest(FlowId(self.by_turn.first()?.1))
@@ -290,10 +297,10 @@ impl Lane {
 pub(super) enum Exit {
     /// Seated while no waiter of its flow was stale.
     Prompt,
-    /// Seated while one was.
+    /// Seated while one was, or displaced by a newer one.
     Late,
-    /// Its patience ran out, or its client's did.
+    /// Its patience ran out, or its client's did, or it was evicted.
     Expired,
-    /// Evicted, or withdrawn before it was stale.
+    /// Withdrawn before it was stale.
     Withdrawn,
 }

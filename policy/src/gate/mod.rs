@@ -29,7 +29,7 @@ pub use self::snapshot::{ClassSnapshot, GateSnapshot};
 use self::{costs::Costs, fair::Charge, queue::Queue, seats::Seats, sessions::Sessions};
 use self::{settings::Sizing, snapshot::Counts};
 use crate::class::Class;
-use crate::limit::{Limiter, Outcome, Sample};
+use crate::limit::{Limiter, Outcome, Sample, Stamp};
 use crate::refusal::{Code, Refusal, Resource};
 use crate::scope::FlowId;
 use crate::state::{Monitor, State};
@@ -80,10 +80,7 @@ pub(crate) struct Seat {
     /// In observe mode, what would have happened. Such a request takes no seat from the others.
     pub observed: Option<Refusal>,
     charge: Charge,
-    /// The requests that awaited an answer when this one was sent, itself included.
-    level: u32,
-    /// Its number in the order of sending.
-    serial: u64,
+    stamp: Stamp,
     stage: Stage,
 }
 
@@ -179,15 +176,16 @@ impl Gate {
                 route: seat.request.route,
                 flow: seat.request.flow,
                 outcome,
-                sent: seat.since,
+                stamp: seat.stamp,
                 latency,
-                level: seat.level,
-                serial: seat.serial,
-                abandoned: matches!(seat.stage, Stage::Abandoned(_))
+                deserted: seat.stage != Stage::Unanswered
                     && latency > seat.since - seat.request.arrived,
             };
-            self.limiter
-                .learn(now, &sample, self.seats.is_full(), self.unanswered);
+            self.limiter.learn(
+                now,
+                &sample,
+                self.seats.is_full().then_some(self.unanswered),
+            );
         }
         let latency = (outcome == Outcome::Success).then_some(latency.as_secs_f64());
         self.advance(seat, Stage::Answered(latency));
@@ -235,8 +233,7 @@ impl Gate {
     pub fn tick(&mut self, now: Moment) {
         self.write_off(now);
         if self.is_adaptive() {
-            self.limiter
-                .tick(now, self.unanswered, self.seats.is_full());
+            self.limiter.tick(now, self.seats.is_full());
         }
         self.dispatch(now);
         self.expire(now);
@@ -261,7 +258,14 @@ impl Gate {
         if self.seats.is_full() {
             return 1.0;
         }
-        f64::from(self.seats.shared_held()) / f64::from(self.seats.shared())
+        // An adaptive limit makes room for replies that have begun, short of its maximum.
+        let extra = if self.is_adaptive() && self.seats.below_max() {
+            self.in_flight - self.unanswered
+        } else {
+            0
+        };
+        let held = self.seats.shared_held().saturating_sub(extra);
+        f64::from(held) / f64::from(self.seats.shared().saturating_sub(extra).max(1))
     }
 
     fn apply_settings(&mut self) {
@@ -347,8 +351,7 @@ impl Gate {
             brownout: if self.settings.observe { 0 } else { brownout },
             observed,
             charge,
-            level: self.unanswered,
-            serial: self.limiter.sent(now, self.unanswered),
+            stamp: self.limiter.sent(now, self.unanswered),
             stage: Stage::Unanswered,
         }
     }

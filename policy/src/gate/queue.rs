@@ -129,8 +129,8 @@ impl Queue {
     }
 
     /// Forgets a waiter. Returns its seat, if it was given one and never collected it.
-    pub fn withdraw(&mut self, now: Moment, slot: usize, overloaded: bool) -> Option<Seat> {
-        let gave_up = overloaded && self.entry(slot).is_some_and(|entry| now >= entry.stale);
+    pub fn withdraw(&mut self, now: Moment, slot: usize) -> Option<Seat> {
+        let gave_up = self.entry(slot).is_some_and(|entry| now >= entry.stale);
         let exit = if gave_up {
             Exit::Expired
         } else {
@@ -187,11 +187,13 @@ impl Queue {
         (expires <= now).then_some(slot)
     }
 
-    pub fn postpone(&mut self, slot: usize, until: Moment) {
+    pub fn postpone(&mut self, now: Moment, slot: usize, until: Moment) {
         if let Some(Slot::Waiting { entry, .. }) = self.slots.get_mut(slot) {
             self.by_expiry.remove(&(entry.expires, slot));
             entry.expires = until;
             self.by_expiry.insert((until, slot));
+            let request = entry.request;
+            self.lane_mut(now, &request).overflow(request.flow);
         }
     }
 
@@ -199,12 +201,13 @@ impl Queue {
         self.len() > bounds.items || self.bytes > bounds.bytes
     }
 
-    /// Whom to evict: the oldest waiter of the longest flow, in the class that is shed first.
+    /// Whom to evict: the oldest waiter of the longest flow, in the class that is shed first. A
+    /// class with hardly any of the queue is passed over, or a flood above it would lock it out.
     pub fn victim(&self, shed_order: &[Class]) -> Option<usize> {
         let classes = shed_order.iter().chain(Class::ALL.iter().rev());
         let line = classes
             .map(|class| self.line(*class))
-            .find(|line| !line.is_empty())?;
+            .find(|line| line.len() > self.len() / 16)?;
         line.lane(line.anonymous_is_longer()).longest()
     }
 

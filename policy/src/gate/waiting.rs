@@ -39,7 +39,7 @@ impl Gate {
     }
 
     pub fn withdraw(&mut self, now: Moment, slot: usize) {
-        if let Some(mut seat) = self.queue.withdraw(now, slot, !self.limit_is_in_doubt()) {
+        if let Some(mut seat) = self.queue.withdraw(now, slot) {
             self.release(now, &mut seat);
         }
     }
@@ -85,7 +85,8 @@ impl Gate {
             && let Some(entry) = self.queue.entry(slot)
         {
             if now < entry.latest && self.limit_is_in_doubt() {
-                self.queue.postpone(slot, entry.latest.min(now + RECHECK));
+                self.queue
+                    .postpone(now, slot, entry.latest.min(now + RECHECK));
                 continue;
             }
             let refusal = self.refuse(
@@ -109,7 +110,7 @@ impl Gate {
                 Resource::Memory
             });
             self.refuse(&entry.request, entry.modest, refusal);
-            self.queue.decide(now, slot, Exit::Withdrawn, Err(refusal));
+            self.queue.decide(now, slot, Exit::Expired, Err(refusal));
         }
     }
 
@@ -175,7 +176,7 @@ impl Gate {
         let slot = self.queue.lane(request).oldest(request.flow)?;
         let entry = self.queue.entry(slot).filter(|entry| now >= entry.stale)?;
         self.refuse(&entry.request, false, refusal);
-        self.queue.decide(now, slot, Exit::Withdrawn, Err(refusal));
+        self.queue.decide(now, slot, Exit::Late, Err(refusal));
         Some(())
     }
 
@@ -196,9 +197,15 @@ impl Gate {
         {
             return Err(Refusal::new(Code::BrownoutActive, resource));
         }
-        if self.queue.lane(&request).has_room(request.flow) == Some(false) {
+        if self.queue.lane(&request).has_room(request.flow) == Some(false)
+            && !self.limit_is_in_doubt()
+        {
             let refusal = self.queue_full(resource);
             self.displace(now, &request, refusal).ok_or(refusal)?;
+            // A second one, so that a long stale queue shrinks.
+            if self.queue.lane(&request).has_room(request.flow) == Some(false) {
+                self.displace(now, &request, refusal);
+            }
         }
         if request.bytes > self.settings.queue.bytes {
             return Err(self.queue_full(Resource::Memory));

@@ -1,109 +1,57 @@
-//! How much slower than usual a request was, whatever its route and flow.
+//! The latency to expect when nothing queues at the backend, and how much samples scatter.
 //!
-//! All figures are logarithms of latency. Each route has an offset from the first route seen, and
-//! so has a busy flow whose requests are unlike the others'. Without the latter, a lower limit
-//! would seem to cure latency merely because fairness then serves less of a costly tenant. What is
-//! left after the offsets is compared with one baseline: its value when nothing queues.
-
-use std::collections::HashMap;
-
-use foldhash::fast::FixedState;
+//! It is learned from the first few hundred samples taken at rest. After that it falls when lower
+//! latency is seen, and rises only by a probe, so a slow slide into overload cannot become normal.
 
 use super::Sample;
+use super::offsets::Offsets;
 use crate::average::Average;
 use crate::gate::RouteKey;
 
-/// Added to every latency, in seconds. Delays well below it are scheduling noise.
-const SLACK: f64 = 0.004;
+const LEARNED_FROM: f64 = 256.0;
 
-/// Flows whose offsets are tracked at once.
-const FLOWS: usize = 256;
+/// A recent excess below this is no sign of a queue.
+const CALM: f64 = 0.4;
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Flow {
-    id: u64,
-    /// Rises with the flow's samples and falls with those of others that want its place.
-    votes: u8,
-    offset: Average,
-}
+/// A gate that starts under load has nothing but its first requests to go by.
+const FIRST_REQUESTS: u64 = 8;
 
 #[derive(Debug, Default)]
 pub(super) struct Baseline {
-    reference: Option<RouteKey>,
-    routes: HashMap<RouteKey, Average, FixedState>,
-    flows: Vec<Flow>,
-    level: Average,
-    unqueued: Average,
+    offsets: Offsets,
+    at_rest: Average,
     shift: f64,
+    usual_level: Average,
     recent: Average,
-    previous: f64,
-    latest: Average,
-    calm_noise: Average,
+    previous: Option<f64>,
+    /// Variances are taken from the steps between samples, which a trend hardly touches.
     noise: Average,
+    scatter_at_rest: Average,
 }
 
 impl Baseline {
-    /// The sample's excess over the baseline, unless its route is too new to tell.
-    pub fn excess(&mut self, sample: &Sample, learn: bool, probing: bool) -> Option<f64> {
-        let latency = (sample.latency.as_secs_f64() + SLACK).ln();
-        let (recent, noise) = (self.latest.get().unwrap_or(latency), self.noise());
-
-        self.flows.resize(FLOWS, Flow::default());
-        let flow = &mut self.flows[(sample.flow.0 >> 8) as usize % FLOWS];
-        if flow.id != sample.flow.0 && flow.votes == 0 {
-            *flow = Flow {
-                id: sample.flow.0,
-                ..Flow::default()
-            };
-        }
-        let own = flow.id == sample.flow.0;
-        let count = flow.offset.count();
-        let clear = |offset: &f64| {
-            own && count >= 4.0 && offset.abs() > 0.7_f64 + 2.5 * (noise / count).sqrt()
-        };
-        let flow_offset = flow.offset.get().filter(clear).unwrap_or(0.0);
-
-        let mut route_offset = 0.0;
-        if *self.reference.get_or_insert(sample.route) != sample.route {
-            let route = self.routes.entry(sample.route).or_default();
-            let known = route.get().filter(|_| route.count() >= 2.0);
-            if !probing || route.count() < 16.0 {
-                route.add(latency - flow_offset - recent, 256.0);
+    /// The sample's excess, unless its route is too new to tell.
+    pub fn learn(&mut self, sample: &Sample, has_room: bool) -> Option<f64> {
+        let value = self.offsets.normalise(sample, self.noise(), false)?;
+        let level = f64::from(sample.stamp.level);
+        let usual = level <= 1.5 * self.usual_level.get().unwrap_or(level) + 1.5;
+        self.usual_level.add(level, LEARNED_FROM);
+        let count = self.at_rest.count();
+        let first = sample.stamp.serial <= FIRST_REQUESTS && self.recent_excess() < 2.0 * CALM;
+        let at_rest = has_room && usual && self.is_calm();
+        if count < 4.0 || first || at_rest && count < LEARNED_FROM {
+            self.at_rest.add(value - self.shift, LEARNED_FROM);
+            if let Some(step) = self.step(value) {
+                self.scatter_at_rest.add(step, LEARNED_FROM);
             }
-            route_offset = known?;
         }
-        if own {
-            flow.votes = (flow.votes + 1).min(8);
-            if !probing || count < 16.0 {
-                flow.offset.add(latency - route_offset - recent, 128.0);
-            }
-        } else {
-            flow.votes -= 1;
-        }
+        Some(self.note(value))
+    }
 
-        let value = latency - route_offset - flow_offset;
-        if self.recent.count() > 0.0 {
-            self.noise.add((value - self.previous).powi(2) / 2.0, 128.0);
-        }
-        self.previous = value;
-        let level = f64::from(sample.level);
-        let usual = level <= 1.5 * self.level.get().unwrap_or(level) + 1.5;
-        self.level.add(level, 256.0);
-        if self.unqueued.count() < 4.0
-            || sample.serial <= 8 && self.unqueued.count() < 8.0 && self.recent_excess() < 0.8
-            || learn && usual && self.unqueued.count() < 256.0 && self.recent_excess() < 0.4_f64
-        {
-            if self.unqueued.count() > 0.0 {
-                self.calm_noise.add(
-                    (value - self.value()).powi(2) / (1.0 + 1.0 / self.unqueued.count()),
-                    256.0,
-                );
-            }
-            self.unqueued.add(value - self.shift, 256.0);
-        }
-        self.recent.add(value, 10.0);
-        self.latest.add(value, 3.0_f64);
-        Some(value - self.value())
+    /// As [`Baseline::learn`], on a scale that stands still.
+    pub fn measure(&mut self, sample: &Sample) -> Option<f64> {
+        let value = self.offsets.normalise(sample, self.noise(), true)?;
+        Some(self.note(value))
     }
 
     /// The excess of the last ten or so samples.
@@ -113,24 +61,35 @@ impl Baseline {
             .map_or(0.0, |recent| recent - self.value())
     }
 
-    pub fn calm_noise(&self) -> f64 {
-        self.calm_noise.get().unwrap_or(0.0)
-    }
-    pub fn learn_noise(&mut self, noise: f64) {
-        self.calm_noise = Average::default();
-        self.calm_noise.add(noise, 256.0)
-    }
-    pub fn trusted(&self) -> bool {
-        self.unqueued.count() >= 64.0
-    }
-    pub fn error(&self) -> f64 {
-        (self.noise() / self.unqueued.count().max(1.0)).sqrt()
+    pub fn is_calm(&self) -> bool {
+        self.recent_excess() < CALM
     }
 
-    /// The variance of one sample's excess.
+    /// A smoothed excess that neither the samples' noise nor the baseline's explains.
+    pub fn alarming_excess(&self) -> f64 {
+        let deviation = self.noise().sqrt();
+        let error = deviation / self.at_rest.count().max(1.0).sqrt();
+        0.25 + (0.8 * deviation + 1.5 * error).min(0.8)
+    }
+
+    /// Learned from many samples that were too scattered to have stood in another gate's queue.
+    pub fn is_reliable(&self) -> bool {
+        self.at_rest.count() >= LEARNED_FROM / 4.0 && self.scatter_at_rest() > 0.06
+    }
+
+    /// The variance of one sample's excess. Four imagined samples steady the first real ones.
     pub fn noise(&self) -> f64 {
         let count = self.noise.count();
         (self.noise.get().unwrap_or(0.0) * count + 0.25 * 4.0) / (count + 4.0)
+    }
+
+    pub fn scatter_at_rest(&self) -> f64 {
+        self.scatter_at_rest.get().unwrap_or(0.0)
+    }
+
+    pub fn set_scatter_at_rest(&mut self, variance: f64) {
+        self.scatter_at_rest = Average::default();
+        self.scatter_at_rest.add(variance, LEARNED_FROM);
     }
 
     pub fn shift(&mut self, excess: f64) {
@@ -138,10 +97,24 @@ impl Baseline {
     }
 
     pub fn retain(&mut self, keep: impl Fn(RouteKey) -> bool) {
-        self.routes.retain(|route, _| keep(*route));
+        self.offsets.retain(keep);
     }
 
     fn value(&self) -> f64 {
-        self.unqueued.get().unwrap_or(0.0) + self.shift
+        self.at_rest.get().unwrap_or(0.0) + self.shift
+    }
+
+    fn step(&self, value: f64) -> Option<f64> {
+        self.previous
+            .map(|previous| (value - previous).powi(2) / 2.0)
+    }
+
+    fn note(&mut self, value: f64) -> f64 {
+        if let Some(step) = self.step(value) {
+            self.noise.add(step, 128.0);
+        }
+        self.previous = Some(value);
+        self.recent.add(value, 10.0);
+        value - self.value()
     }
 }

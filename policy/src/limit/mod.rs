@@ -1,22 +1,54 @@
 //! The adaptive limit: how many requests may await the backend's answer at once.
 //!
-//! A request sent with `n` in flight and answered `s` times slower than its route's baseline shows
-//! that the backend works on about `n / s` at once: its *width*. The limit is a multiple of that.
+//! A request that is sent with `n` in flight, and takes `s` times as long as it would unqueued,
+//! shows that the backend works on about `n / s` at once (Little's law). That is its *width*, and
+//! `ln s` is the request's *excess* over the [`baseline`]. The limiter is in one of three phases:
+//!
+//! - **Open.** Nothing shows overload. The limit is four times the width, so a load that the backend
+//!   keeps up with quadruples it every service time, and one that it does not cannot raise it.
+//! - **Probing.** The gate is full and the excess is high. Either the backend queues or it has
+//!   become slower, and latency alone cannot tell. A [`probe`] lowers the limit to find out.
+//! - **Holding.** The limit stays a little above the width, and is probed again when it drifts, and
+//!   now and then. [`hold`] also decides how much of a probe to believe, since other gates may be
+//!   queueing at the same bottleneck. Once the gate has not been full for a while, it opens again.
+//!
+//! Only a full gate is ever cut. Failures say nothing about the width, and are left out. A backend
+//! that refuses instead of queueing is the matter of [`pushback`], and one that does not answer at
+//! all is that of [`silence`].
 
 mod baseline;
+mod demand;
+mod hold;
+mod offsets;
 mod probe;
 mod pushback;
+mod silence;
 mod tally;
 
 use std::time::Duration;
 
 use self::baseline::Baseline;
-use self::probe::{Finding, Probe};
+use self::demand::Demand;
+use self::hold::{Cause, Hold};
+use self::probe::{Plan, Probe, Progress};
 use self::pushback::Pushback;
+use self::silence::Silence;
+use crate::average::Average;
 use crate::gate::RouteKey;
 use crate::scope::FlowId;
-use crate::spread::Spread;
 use crate::time::Moment;
+
+/// The least limit of an open gate. Thirty replicas may all fill theirs at once, so it is small.
+const OPEN_FLOOR: f64 = 8.0;
+
+/// An open gate's limit, in widths. Requests may become three times slower without anyone waiting.
+const HEADROOM: f64 = 4.0;
+
+/// An open gate forgets a peak over this many answers.
+const PEAK_MEMORY: f64 = 4096.0;
+
+/// A gate opens once it has not been full for this many service times, and at least a second.
+const RELAXED_AFTER: f64 = 4.0;
 
 /// How the backend dealt with a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,102 +66,87 @@ pub(crate) struct Sample {
     pub route: RouteKey,
     pub flow: FlowId,
     pub outcome: Outcome,
-    pub sent: Moment,
-    pub serial: u64,
+    pub stamp: Stamp,
     pub latency: Duration,
-    /// The requests that awaited an answer when this one was sent, itself included.
-    pub level: u32,
-    /// Its client had left before the answer.
-    pub abandoned: bool,
+    /// Its client left before the answer, and the backend took most of the time.
+    pub deserted: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Cause {
-    Congested,
-    Starved,
-    Grown,
-    Due,
-    Deserted,
+/// The circumstances in which a request was sent.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stamp {
+    /// Its number in the order of sending.
+    serial: u64,
+    /// The requests that awaited an answer, itself included.
+    level: u32,
+}
+
+/// A level of concurrency, and the excess seen there.
+#[derive(Clone, Copy, Debug, Default)]
+struct Point {
+    log_level: f64,
+    excess: f64,
+}
+
+impl Point {
+    fn level(self) -> f64 {
+        self.log_level.exp()
+    }
+
+    fn width(self) -> f64 {
+        (self.log_level - self.excess.max(0.0)).exp()
+    }
 }
 
 #[derive(Debug)]
-#[allow(clippy::large_enum_variant)]
 enum Phase {
     Open,
-    Probing(Probe, Cause),
-    Holding { settled: f64, since: Moment },
+    Probing(Box<Probe>, Cause),
+    Holding,
 }
 
 #[derive(Debug)]
 pub(crate) struct Limiter {
     phase: Phase,
     limit: f64,
-    claim: f64,
-    serial: u64,
-    ignore: u64,
-    square: f64,
-    raised: f64,
-    baseline: Baseline,
-    pushback: Pushback,
-    excess: f64,
-    level: f64,
-    samples: f64,
-    latency: f64,
-    answered: Moment,
-    stalled: Moment,
-    last_full: Moment,
-    scouts: f64,
-    checks: i32,
-    unproven: f64,
-    arrivals: f64,
-    answers: f64,
-    counted: Moment,
-    rate: f64,
-    capacity: f64,
-    abandoned: f64,
-    abandoning: Spread,
+    /// Observe mode cannot lower the real concurrency, so it cannot probe.
     enforced: bool,
+    /// Of the requests sent since the last probe.
+    smoothed: Point,
+    probed_until: u64,
+    sent: u64,
+    samples: f64,
+    last_full: Moment,
+    /// In seconds, and its square.
+    latency: Average,
+    latency_squared: Average,
+    baseline: Baseline,
+    demand: Demand,
+    hold: Hold,
+    pushback: Pushback,
+    silence: Silence,
 }
 
 impl Default for Limiter {
     fn default() -> Self {
         Self {
             phase: Phase::Open,
-            limit: 8.0_f64,
-            claim: 0.0,
-            serial: 0,
-            ignore: 0,
-            square: 0.0,
-            raised: 0.0,
-            baseline: Baseline::default(),
-            pushback: Pushback::default(),
-            excess: 0.0,
-            level: 0.0,
-            samples: 0.0,
-            latency: 0.0,
-            answered: Moment::default(),
-            stalled: Moment::default(),
-            last_full: Moment::default(),
-            scouts: 0.0,
-            checks: 0,
-            unproven: 0.0,
-            arrivals: 0.0,
-            answers: 0.0,
-            counted: Moment::default(),
-            rate: 0.0,
-            capacity: 0.0,
-            abandoned: 0.0,
-            abandoning: Spread::default(),
+            limit: OPEN_FLOOR,
             enforced: true,
+            smoothed: Point::default(),
+            probed_until: 0,
+            sent: 0,
+            samples: 0.0,
+            last_full: Moment::default(),
+            latency: Average::default(),
+            latency_squared: Average::default(),
+            baseline: Baseline::default(),
+            demand: Demand::default(),
+            hold: Hold::default(),
+            pushback: Pushback::default(),
+            silence: Silence::default(),
         }
     }
-}
-
-fn limit_for(width: f64) -> f64 {
-    1.25_f64 * width + 1.5_f64
-}
-fn width_for(limit: f64) -> f64 {
-    ((limit - 1.5_f64) / 1.25_f64).max(0.25)
 }
 
 impl Limiter {
@@ -137,30 +154,22 @@ impl Limiter {
         self.limit.min(self.pushback.ceiling()).round() as u32
     }
 
-    /// The seats that are open now, which is fewer than the limit during a probe.
+    /// The seats that are open now: fewer than the limit in a probe, and more in a silence.
     pub fn open(&self) -> u32 {
         let limit = match &self.phase {
             Phase::Probing(probe, _) => probe.limit(),
-            _ => self.limit,
+            Phase::Open | Phase::Holding => self.limit,
         };
-        (limit.min(self.pushback.ceiling()) + self.scouts).round() as u32
+        (limit.min(self.pushback.ceiling()) + self.silence.scouts()).round() as u32
     }
 
-    /// Whether the backend may well have more room than the limit allows.
+    /// Whether the backend may yet turn out to have room for everyone who waits.
     pub fn is_in_doubt(&self) -> bool {
         match &self.phase {
             Phase::Open => self.limit < self.pushback.ceiling(),
-            Phase::Probing(probe, Cause::Congested) if !probe.queueing => true,
-            _ => self.suffices(),
+            Phase::Probing(probe, Cause::Congested) if !probe.found_queueing() => true,
+            _ => self.demand.is_within_capacity() || self.hold.is_climbing(),
         }
-    }
-
-    fn suffices(&self) -> bool {
-        self.rate < self.capacity
-    }
-
-    pub fn arrived(&mut self) {
-        self.arrivals += 1.0;
     }
 
     pub fn set_enforced(&mut self, enforced: bool) {
@@ -171,262 +180,191 @@ impl Limiter {
         self.baseline.retain(keep);
     }
 
-    pub fn sent(&mut self, now: Moment, level: u32) -> u64 {
-        if level == 1 {
-            self.answered = now;
-        }
-        self.serial += 1;
-        if let Phase::Probing(probe, _) = &mut self.phase {
-            probe.sent(
-                now,
-                self.serial,
-                level,
-                self.baseline.noise().max(self.baseline.calm_noise()),
-                self.baseline.recent_excess(),
-            );
-        }
-        self.serial
+    pub fn arrived(&mut self) {
+        self.demand.arrived();
     }
 
-    pub fn tick(&mut self, now: Moment, _unanswered: u32, full: bool) {
-        self.pushback.tick(now);
-        let span = (now - self.counted).as_secs_f64();
-        if span > 0.2 && self.arrivals >= 128.0 || span > (8.0 * self.latency).max(2.0) {
-            self.capacity = (self.capacity * (-span / (40.0 * self.latency).max(10.0)).exp())
-                .max(self.answers / span);
-            (self.rate, self.arrivals, self.answers, self.counted) =
-                (self.arrivals / span, 0.0, 0.0, now);
+    /// A request goes to the backend, as one of `level` that await an answer.
+    pub fn sent(&mut self, now: Moment, level: u32) -> Stamp {
+        if level == 1 {
+            self.silence.end(now);
         }
+        self.sent += 1;
+        let stamp = Stamp {
+            serial: self.sent,
+            level,
+        };
+        if let Phase::Probing(probe, _) = &mut self.phase {
+            probe.sent(now, stamp, &self.baseline);
+        }
+        stamp
+    }
+
+    /// `full` says that no shared seat is free.
+    pub fn tick(&mut self, now: Moment, full: bool) {
+        let latency = self.usual_latency();
+        self.pushback.tick(now);
+        self.demand.tick(now, latency);
+        self.hold.tick(now);
+        let open = matches!(self.phase, Phase::Open);
         if full {
             self.last_full = now;
+            let calm = open && self.baseline.is_calm();
+            self.silence
+                .tick(now, self.latency.get(), calm, self.limit, self.sent);
         }
-        let silence = (now - self.answered).as_secs_f64() - (3.0 * self.latency).max(0.08_f64);
-        let open = matches!(self.phase, Phase::Open);
-        if full && silence > 0.0 {
-            if open && self.baseline.recent_excess() < 0.4 {
-                self.scouts = (silence * 640.0).min(256.0);
-            } else {
-                self.scouts = (silence * 2.0).min(self.limit);
-                if silence > 0.5 {
-                    self.stalled = now;
-                }
-            }
-        }
-        let relaxed = (now - self.last_full).as_secs_f64() > (4.0 * self.latency).max(1.0);
-
+        let relaxed = (now - self.last_full).as_secs_f64() > (RELAXED_AFTER * latency).max(1.0);
         if !open && (relaxed || !self.enforced) {
-            self.limit = self.limit.max(8.0_f64);
+            self.limit = self.limit.max(OPEN_FLOOR);
             self.phase = Phase::Open;
         }
     }
 
-    pub fn learn(&mut self, now: Moment, sample: &Sample, full: bool, unanswered: u32) {
-        if full {
+    /// `full_at` is how many requests await an answer, if no shared seat is free.
+    pub fn learn(&mut self, now: Moment, sample: &Sample, full_at: Option<u32>) {
+        if full_at.is_some() {
             self.last_full = now;
         }
-        self.answered = now;
-        self.scouts = 0.0;
+        self.silence.end(now);
         self.pushback.learn(now, sample);
-        if matches!(sample.outcome, Outcome::Failure | Outcome::Busy) || sample.sent < self.stalled
+        if matches!(sample.outcome, Outcome::Failure | Outcome::Busy)
+            || self.silence.spoiled(sample.stamp)
         {
             return;
         }
-        self.answers += f64::from(sample.outcome == Outcome::Success);
-        let open = matches!(self.phase, Phase::Open);
-        let x = self.baseline.excess(
-            sample,
-            open && !full,
-            matches!(self.phase, Phase::Probing(..)),
-        );
-        let noise = self.baseline.noise();
-        let level = f64::from(sample.level).ln();
-        self.samples += 1.0;
-        self.latency += (sample.latency.as_secs_f64() - self.latency) / self.samples.min(16.0);
-        self.square +=
-            (sample.latency.as_secs_f64().powi(2) - self.square) / self.samples.min(16.0);
-        self.abandoned += (f64::from(sample.abandoned) - self.abandoned) / 16.0;
-        if sample.abandoned {
-            self.abandoning.insert(sample.flow);
-        } else if self.abandoned < 0.05 {
-            self.abandoning = Spread::default();
-        }
-        let deserted = self.abandoned > 0.25 && self.abandoning.count() >= 2;
-        if let Phase::Probing(probe, cause) = &mut self.phase {
-            if deserted {
-                *cause = Cause::Deserted;
-            }
-            let cause = *cause;
-            match probe.learn(
-                now,
-                sample,
-                x,
-                noise.max(self.baseline.calm_noise()),
-                3.0 * self.square / self.latency,
-            ) {
-                Some(Some(finding)) => self.settle(now, cause, finding),
-                Some(None) => {
-                    self.phase = Phase::Holding {
-                        settled: self.limit,
-                        since: now,
-                    }
-                }
-                None => {}
-            }
-            return;
-        }
-        let Some(x) = x.filter(|_| sample.serial > self.ignore) else {
+        let latency = sample.latency.as_secs_f64();
+        self.latency.add(latency, 16.0);
+        self.latency_squared.add(latency * latency, 16.0);
+        self.demand.answered(sample);
+        let excess = match self.phase {
+            Phase::Open => self.baseline.learn(sample, full_at.is_none()),
+            Phase::Holding => self.baseline.learn(sample, false),
+            Phase::Probing(..) => return self.probe(now, sample),
+        };
+        let Some(excess) = excess.filter(|_| sample.stamp.serial > self.probed_until) else {
             return;
         };
-        let memory = if open {
-            (40.0_f64 * noise).max(6.0)
-        } else {
-            (160.0_f64 * noise).max(16.0).max(self.limit)
-        };
-        let memory = memory.min(self.samples);
-        self.excess += (x - self.excess) / memory;
-        self.level += (level - self.level) / memory;
-        let low = if open { -0.5 } else { -0.25 };
-        if self.excess < low {
-            self.baseline.shift(self.excess - low);
-            self.excess = low;
-        }
-        let width = (self.level - self.excess.max(0.0)).exp();
+        self.smooth(sample.stamp, excess);
         let cause = match self.phase {
-            Phase::Open if full && deserted => Some(Cause::Deserted),
-            Phase::Open => {
-                let wanted =
-                    (4.0_f64 * width * (-0.0_f64 * self.excess.max(0.0)).exp()).max(8.0_f64);
-                if sample.outcome == Outcome::Success {
-                    self.limit = self.limit.max(wanted);
-                }
-                if !full {
-                    self.limit +=
-                        (wanted.max(2.0 * self.level.exp()) - self.limit).min(0.0) / 4096.0;
-                }
-                (full && self.excess > 0.6_f64 + (1.5_f64 * self.baseline.error()).min(0.5))
-                    .then_some(Cause::Congested)
-            }
-            Phase::Holding { settled, since } => {
-                if !full {
-                    return;
-                }
-                self.limit =
-                    limit_for(width) + width * 2.0_f64 * (0.15 - self.excess).clamp(0.0, 0.15);
-                let period =
-                    (60.0 * self.latency).max(8.0).log2().ceil().exp2() * 2_f64.powi(self.checks);
-                let slot = |at: Moment| (at.as_nanos() as f64 / 1e9 / period).floor();
-                let age = (now - since).as_secs_f64();
-                if self.limit + 0.5 < 0.75_f64 * self.claim {
-                    self.limit = self.claim;
-                    Some(if self.suffices() {
-                        Cause::Congested
-                    } else {
-                        Cause::Starved
-                    })
-                } else if deserted && age > 2.0 * self.latency {
-                    Some(Cause::Deserted)
-                } else if self.suffices() {
-                    self.phase = Phase::Holding {
-                        settled,
-                        since: now,
-                    };
-                    None
-                } else if self.limit > 1.5 * settled + 1.0 && self.excess > 0.2 {
-                    Some(Cause::Grown)
-                } else {
-                    (slot(now) > slot(since + Duration::from_secs_f64(period / 4.0)))
-                        .then_some(Cause::Due)
-                }
-            }
-            Phase::Probing(..) => None,
+            Phase::Open => self.stay_open(sample, full_at),
+            _ if full_at.is_some() => self.keep_holding(now),
+            _ => None,
         };
         if let Some(cause) = cause.filter(|_| self.enforced) {
-            if open {
-                self.limit = self.limit.min(unanswered.into());
-            }
-            let deepest = if cause == Cause::Deserted {
-                0.125
-            } else {
-                0.25_f64
-            };
-            self.phase = Phase::Probing(
-                Probe::new(self.limit, noise, deepest, !open || self.baseline.trusted()),
-                cause,
-            );
+            self.begin_probe(cause, full_at);
         }
     }
 
-    fn settle(&mut self, now: Moment, cause: Cause, finding: Finding) {
-        let Finding { top, bottom, .. } = finding;
-        self.ignore = self.serial;
-        let mine = top.excess - bottom.excess > 0.2_f64;
-        let holding = |at: probe::Point| at.excess - (at.level / width_for(at.level)).ln();
-        let restoring = holding(top);
-        let rise = self.raised + bottom.excess;
-        let calm = self.baseline.calm_noise();
-        let queue = rise > 0.3
-            && calm > 0.02
-            && finding.jitter < calm * (-rise).exp().min(0.35_f64)
-            && !self.suffices();
-        let scattered = finding.jitter > (calm * 0.4_f64).max(0.05_f64) && rise < 1.8;
-        if mine && !queue {
-            self.unproven = 0.0
-        }
-        let mut shift = match cause {
-            _ if !finding.flat => bottom.excess.min(0.0),
-            Cause::Deserted if !finding.queueing => (-self.raised.min(0.7)).min(bottom.excess),
-            Cause::Congested | Cause::Starved | Cause::Deserted if queue => {
-                holding(bottom).max(0.0).min(bottom.excess)
-            }
-            Cause::Congested => bottom.excess,
-            _ if scattered => bottom.excess,
-            _ if mine && !queue => bottom.excess.min(restoring.max(0.0) + 0.1),
-            Cause::Starved => restoring,
-            Cause::Due if self.unproven < 0.3_f64 => {
-                self.unproven += 0.1_f64;
-                bottom.excess.min(0.1_f64)
-            }
-            _ => bottom.excess.min(0.0),
+    fn usual_latency(&self) -> f64 {
+        self.latency.get().unwrap_or(0.0)
+    }
+
+    /// The noisier the samples, the more of them it takes to be as sure. An open gate must be quick
+    /// and a holding one steady.
+    fn smooth(&mut self, stamp: Stamp, excess: f64) {
+        let noise = self.baseline.noise();
+        let (memory, lowest) = match self.phase {
+            Phase::Open => ((40.0 * noise).max(6.0), -0.5),
+            _ => (
+                (160.0 * noise)
+                    .max(2.0 * self.limit)
+                    .max(self.demand.steady_count()),
+                -0.25,
+            ),
         };
-        if scattered && shift.abs() < 0.2 {
-            shift /= 2.0;
+        self.samples += 1.0;
+        let gain = 1.0 / memory.min(self.samples);
+        self.smoothed.excess += gain * (excess - self.smoothed.excess);
+        self.smoothed.log_level += gain * (f64::from(stamp.level).ln() - self.smoothed.log_level);
+        // A latency that was seen needs no probe to be believed as a lower baseline.
+        if self.smoothed.excess < lowest {
+            self.baseline.shift(self.smoothed.excess - lowest);
+            self.smoothed.excess = lowest;
         }
-        if shift < -0.3 && finding.jitter > calm {
-            self.baseline.learn_noise(finding.jitter);
+    }
+
+    fn stay_open(&mut self, sample: &Sample, full_at: Option<u32>) -> Option<Cause> {
+        let wanted = (HEADROOM * self.smoothed.width()).max(OPEN_FLOOR);
+        if sample.outcome == Outcome::Success {
+            self.limit = self.limit.max(wanted);
         }
-        self.baseline.shift(shift);
-        self.raised = (self.raised + shift).max(0.0);
-        self.checks = if shift.abs() < 0.1 && cause == Cause::Due {
-            (self.checks + 1).min(3)
+        if full_at.is_none() {
+            let enough = wanted.max(2.0 * self.smoothed.level());
+            self.limit -= (self.limit - enough).max(0.0) / PEAK_MEMORY;
+            None
+        } else if self.demand.is_deserting() {
+            Some(Cause::Deserted)
         } else {
-            0
+            (self.smoothed.excess > self.baseline.alarming_excess()).then_some(Cause::Congested)
+        }
+    }
+
+    fn keep_holding(&mut self, now: Moment) -> Option<Cause> {
+        self.limit = self.hold.limit(self.smoothed, &self.demand);
+        if self.pushback.ceiling() < self.limit {
+            return None;
+        }
+        self.hold.review(
+            now,
+            self.limit,
+            self.smoothed,
+            &self.demand,
+            self.usual_latency(),
+        )
+    }
+
+    fn begin_probe(&mut self, cause: Cause, full_at: Option<u32>) {
+        let open = matches!(self.phase, Phase::Open);
+        self.limit = match full_at {
+            Some(level) if open => self.limit.min(level.into()),
+            _ => self.limit.max(self.hold.claim()),
         };
-        let width = (if queue {
-            bottom.level.ln() - bottom.excess
-        } else if finding.queueing {
-            finding.best
-        } else {
-            top.level.ln() - top.excess
-        } + shift)
-            .exp()
-            .min(top.level);
-        (self.excess, self.level) = (0.0, width.max(0.1).ln());
-        self.abandoned = 0.0;
-        if cause == Cause::Congested && !finding.queueing && !queue {
-            self.limit = self.limit.max(2.0 * width);
-            self.phase = Phase::Open;
-        } else {
-            self.limit = limit_for(width);
-            if mine || scattered || queue || cause == Cause::Deserted || cause == Cause::Congested {
-                self.claim = self.limit;
-            }
-            self.claim = self.claim.min(1.15 * self.limit);
-            self.level = self.limit.ln();
-            self.excess = self.level - width.max(0.1).ln();
-            self.phase = Phase::Holding {
-                settled: self.limit,
-                since: now,
-            };
+        let plan = Plan {
+            deepest_cut: match cause {
+                Cause::Deserted => 0.125,
+                _ if open => 0.25,
+                _ => 0.5,
+            },
+            trusts_baseline: self.baseline.is_reliable() || !open && self.hold.is_confirmed(),
+            least_size: self.demand.steady_count(),
+        };
+        self.phase = Phase::Probing(
+            Box::new(Probe::new(self.limit, plan, &self.baseline)),
+            cause,
+        );
+    }
+
+    fn probe(&mut self, now: Moment, sample: &Sample) {
+        let latency = self.usual_latency();
+        let Phase::Probing(probe, cause) = &mut self.phase else {
+            return;
+        };
+        if self.demand.is_deserting() {
+            *cause = Cause::Deserted;
         }
+        let cause = *cause;
+        // Three times the latency of a request picked from those in flight, who are the slow ones.
+        let patience =
+            3.0 * self.latency_squared.get().unwrap_or(0.0) / latency.max(f64::MIN_POSITIVE);
+        let excess = self.baseline.measure(sample);
+        self.phase = match probe.learn(now, sample.stamp, excess, patience, &self.baseline) {
+            Progress::Running => return,
+            Progress::Spoiled if cause == Cause::Congested => Phase::Open,
+            Progress::Spoiled => Phase::Holding,
+            Progress::Done(finding) => {
+                self.smoothed = self.hold.settle(
+                    now,
+                    cause,
+                    &finding,
+                    &mut self.baseline,
+                    &self.demand,
+                    latency,
+                );
+                self.limit = self.hold.limit(self.smoothed, &self.demand);
+                Phase::Holding
+            }
+        };
+        self.probed_until = self.sent;
+        self.demand.forget_deserters();
     }
 }

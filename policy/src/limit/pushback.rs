@@ -45,7 +45,7 @@ impl Pushback {
             Outcome::Busy => &mut self.busy,
             Outcome::Failure | Outcome::Timeout => return,
         };
-        group.level.add(sample.level.into());
+        group.level.add(sample.stamp.level.into());
         group.flows.insert(sample.flow);
         let overloaded = sample.outcome == Outcome::Busy && self.is_overloaded();
         if overloaded {
@@ -70,9 +70,14 @@ impl Pushback {
     fn is_overloaded(&self) -> bool {
         let (served, busy) = (&self.served.level, &self.busy.level);
         let victims = self.busy.flows & (self.served.flows | self.served_before);
+        // Meeting a known edge again takes less proof, so that fewer requests pay for it.
+        let known_edge = self
+            .learned
+            .is_some_and(|(_, ceiling)| BACK_OFF * busy.mean() >= ceiling);
+        let (least_busy, least_victims) = if known_edge { (2.0, 1) } else { (8.0, 2) };
         served.count() >= 8.0
-            && busy.count() >= 8.0
-            && victims.count() >= 2
+            && busy.count() >= least_busy
+            && victims.count() >= least_victims
             && busy.mean() - served.mean() > 4.0 * busy.error().hypot(served.error())
     }
 }
