@@ -83,13 +83,15 @@ impl RawServer {
         (socket.local_addr().unwrap().to_string(), socket)
     }
 
+    pub async fn accept_stream(&self) -> TcpStream {
+        soon("a connection to the backend", self.listener.accept())
+            .await
+            .unwrap()
+            .0
+    }
+
     pub async fn accept(&self) -> Raw {
-        Raw::new(
-            soon("a connection to the backend", self.listener.accept())
-                .await
-                .unwrap()
-                .0,
-        )
+        Raw::new(self.accept_stream().await)
     }
 
     /// The next connection, with its first head read.

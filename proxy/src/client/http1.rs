@@ -17,8 +17,7 @@ use crate::transport::http1::{self, Writer};
 use crate::transport::wire::{MAX_HEAD_BYTES, Wire};
 use crate::transport::{Body, Broken, Frame, Side};
 
-/// Closing with unread input sends a reset, which can overtake the response. So input is read and
-/// dropped for this long first.
+/// How long a client that is still sending gets to read its response.
 const LINGER: Duration = Duration::from_secs(2);
 
 pub struct Http1Client {
@@ -214,14 +213,14 @@ impl Http1Client {
         let is_read = self.in_step
             && matches!(self.reader, Reader::Done)
             && wire.with_unread(|unread| unread.is_empty());
-        let linger = async {
-            if poll_fn(|cx| wire.poll_finish(cx)).await.is_ok() && !is_read {
-                while let Ok(1..) = poll_fn(|cx| wire.poll_fill(cx)).await {
-                    wire.with_unread(BytesMut::clear);
-                }
-            }
-        };
-        alarm.before(Instant::now() + LINGER, linger).await;
+        let deadline = Instant::now() + LINGER;
+        if is_read {
+            alarm
+                .before(deadline, poll_fn(|cx| wire.poll_finish(cx)))
+                .await;
+        } else {
+            alarm.before(deadline, wire.linger()).await;
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! One stream of an HTTP/2 connection from a client.
 
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use h2::RecvStream;
@@ -13,9 +13,11 @@ use super::problem::Problem;
 use super::{Client, Head, Request};
 use crate::transport::fields::{self, Emit};
 use crate::transport::http2::{self, Writer};
+use crate::transport::wire::Wire;
 use crate::transport::{Body, Broken, Frame, Side};
 
 pub struct Http2Client {
+    wire: Wire,
     body: RecvStream,
     respond: SendResponse<Bytes>,
     /// From the final head on.
@@ -28,10 +30,12 @@ impl Http2Client {
     pub fn accept(
         request: http::Request<RecvStream>,
         respond: SendResponse<Bytes>,
+        wire: Wire,
     ) -> (Self, Result<Request, Problem>) {
         let (parts, body) = request.into_parts();
         let client = Self {
             is_head: parts.method == Method::HEAD,
+            wire,
             body,
             respond,
             writer: None,
@@ -85,7 +89,13 @@ impl Side for Http2Client {
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
         match &mut self.writer {
             _ if self.broken => Poll::Ready(Err(Broken)),
-            Some(writer) => writer.poll_flush(cx),
+            Some(writer) => {
+                // Bytes handed to a connection that is not moving would escape the buffer's bounds.
+                if writer.backlog() > 0 && writer.poll_reset(cx).is_pending() {
+                    ready!(self.wire.poll_unblocked(cx));
+                }
+                writer.poll_flush(cx)
+            }
             None => Poll::Ready(Ok(())),
         }
     }

@@ -2,6 +2,7 @@
 
 pub mod http1;
 pub mod http2;
+pub mod pace;
 pub mod problem;
 
 use std::future::poll_fn;
@@ -13,6 +14,7 @@ use http::{Method, StatusCode, header};
 use pingora_http::RequestHeader;
 use tokio::time::Instant;
 
+use self::pace::Pace;
 use self::problem::Problem;
 use crate::clock::Alarm;
 use crate::transport::fields::{self, Emit};
@@ -20,10 +22,6 @@ use crate::transport::{Body, Frame, Side};
 
 /// How long a client that owes bytes, or has bytes to take, may stay still.
 pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// How long it may stay still while it holds a seat that others want. Progress shows only each
-/// time the kernel has sent 64 KiB, which at the minimum rate takes 4 s.
-pub const PATIENCE: Duration = Duration::from_secs(5);
 
 /// A client that is waiting for the response to one request.
 pub trait Client: Side + Send {
@@ -201,31 +199,30 @@ pub async fn deliver(client: &mut impl Client, alarm: &mut Alarm) {
     deliver_unless(client, alarm, || false).await;
 }
 
-/// Like [`deliver`], but gives up after a short stall while others `are_waiting` for what the
+/// Like [`deliver`], but holds it to the minimum rate while others `are_waiting` for what the
 /// client holds.
 pub async fn deliver_unless(
     client: &mut impl Client,
     alarm: &mut Alarm,
     are_waiting: impl Fn() -> bool,
 ) {
-    let mut stalled: Option<(usize, Instant)> = None;
+    let (mut pace, mut backlog, mut moved_at) = (Pace::new(), client.backlog(), None);
     let delivered = poll_fn(|cx| {
         if let Poll::Ready(flushed) = client.poll_flush(cx) {
             return Poll::Ready(flushed.is_ok());
         }
         let now = Instant::now();
-        stalled.take_if(|(backlog, _)| *backlog != client.backlog());
-        let (_, since) = *stalled.get_or_insert((client.backlog(), now));
-        if now - since
-            >= if are_waiting() {
-                PATIENCE
-            } else {
-                STALL_TIMEOUT
-            }
+        let moved =
+            std::mem::replace(&mut backlog, client.backlog()).saturating_sub(client.backlog());
+        pace.wake(now);
+        pace.moved(moved);
+        moved_at.take_if(|_| moved > 0);
+        if now - *moved_at.get_or_insert(now) >= STALL_TIMEOUT
+            || (pace.is_too_slow() && are_waiting())
         {
             return Poll::Ready(false);
         }
-        alarm.poll_until(cx, now + PATIENCE).map(|()| false)
+        alarm.poll_until(cx, pace.wait(now)).map(|()| false)
     });
     if !delivered.await {
         client.abort();

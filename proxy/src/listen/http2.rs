@@ -1,9 +1,10 @@
 //! Serves an HTTP/2 connection, each stream in a task of its own.
 
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,8 +15,8 @@ use tokio::time::Instant;
 
 use super::{Connection, Door};
 use crate::admin::meters;
-use crate::client;
 use crate::client::http2::Http2Client;
+use crate::client::{self, STALL_TIMEOUT};
 use crate::clock::Alarm;
 use crate::request;
 use crate::transport::CHUNK_BYTES;
@@ -29,6 +30,9 @@ const RESET_WINDOW: Duration = Duration::from_secs(10);
 
 /// How long a client that was sent GOAWAY gets to close.
 const GOODBYE: Duration = Duration::from_secs(2);
+
+/// How long the bytes that the kernel still holds may take to reach a slow client.
+const LAST_BYTES: Duration = Duration::from_secs(10);
 
 pub async fn serve(door: &Arc<Door>, connection: &Arc<Connection>, wire: Wire, mut alarm: Alarm) {
     let mut options = default_h2_options();
@@ -47,41 +51,46 @@ pub async fn serve(door: &Arc<Door>, connection: &Arc<Connection>, wire: Wire, m
         return;
     };
 
+    connection.member.closes_itself();
     // Each stream's task holds a reference, so the references count the tasks.
     let resets = Arc::new(AtomicU32::new(0));
     let mut window_began = Instant::now();
     let mut closing = door.closing.clone();
-    let mut said_goodbye = false;
+    let mut closing = pin!(async { drop(closing.wait_for(|closing| *closing).await) });
+    let mut said_goodbye = None;
     loop {
-        let allowed = if said_goodbye {
-            GOODBYE
-        } else {
-            door.idle_timeout
-        };
-        let look_at = connection.member.idle_since().unwrap_or_else(Instant::now) + allowed;
-        let accepted = tokio::select! {
-            biased;
-            _ = closing.wait_for(|closing| *closing), if !said_goodbye => None,
-            accepted = http2.accept() => Some(accepted),
-            () = poll_fn(|cx| alarm.poll_until(cx, look_at)) => {
-                if connection.member.idle_since().is_none_or(|since| since.elapsed() < allowed) {
-                    continue;
-                }
-                if said_goodbye {
-                    return;
-                }
-                None
+        let next = poll_fn(|cx| {
+            let now = Instant::now();
+            let idle_since = connection.member.idle_since().unwrap_or(now);
+            let is_tired = now >= idle_since + door.idle_timeout;
+            if said_goodbye.is_none() && (is_tired || closing.as_mut().poll(cx).is_ready()) {
+                http2.graceful_shutdown();
+                said_goodbye = Some(now);
             }
-        };
-        let Some(accepted) = accepted else {
-            http2.graceful_shutdown();
-            said_goodbye = true;
-            // The goodbye is timed from now.
-            drop(connection.member.open_request());
-            continue;
-        };
-        let Some(Ok((request, mut respond))) = accepted else {
-            return;
+            if let Poll::Ready(accepted) = http2.poll_accept(cx) {
+                return Poll::Ready(Some(accepted));
+            }
+            let give_up_at = match (wire.blocked_since(), said_goodbye) {
+                (Some(since), _) => since + STALL_TIMEOUT,
+                (None, Some(at)) => (at + GOODBYE).max(idle_since + LAST_BYTES),
+                (None, None) => idle_since + door.idle_timeout + GOODBYE,
+            };
+            if now >= give_up_at {
+                return Poll::Ready(None);
+            }
+            let look_at = match said_goodbye {
+                None => give_up_at.min(idle_since + door.idle_timeout),
+                Some(_) => give_up_at,
+            };
+            if alarm.poll_until(cx, look_at).is_ready() {
+                cx.waker().wake_by_ref();
+            }
+            Poll::Pending
+        });
+        let (request, mut respond) = match next.await {
+            Some(Some(Ok(stream))) => stream,
+            Some(None) => break,
+            Some(Some(Err(_))) | None => return,
         };
 
         if window_began.elapsed() >= RESET_WINDOW {
@@ -114,10 +123,15 @@ pub async fn serve(door: &Arc<Door>, connection: &Arc<Connection>, wire: Wire, m
                 Arc::clone(connection),
                 request,
                 respond,
+                wire.clone(),
                 Arc::clone(&resets),
             ));
         }
     }
+    drop(http2);
+    alarm
+        .before(Instant::now() + LAST_BYTES, wire.linger())
+        .await;
 }
 
 async fn serve_one(
@@ -125,11 +139,12 @@ async fn serve_one(
     connection: Arc<Connection>,
     request: http::Request<RecvStream>,
     respond: SendResponse<Bytes>,
+    wire: Wire,
     resets: Arc<AtomicU32>,
 ) {
     let _open = connection.member.open_request();
     let mut alarm = Alarm::default();
-    let (mut client, request) = Http2Client::accept(request, respond);
+    let (mut client, request) = Http2Client::accept(request, respond, wire);
     match request {
         Ok(request) => {
             request::serve(

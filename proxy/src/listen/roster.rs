@@ -69,6 +69,8 @@ struct Activity {
     /// The highest class at work, or the latest that was.
     class: Option<Class>,
     since: Instant,
+    /// It says goodbye by itself when the gate stops.
+    closes_itself: bool,
 }
 
 /// Least first.
@@ -129,6 +131,7 @@ impl Roster {
             at_work: 0,
             class: None,
             since: Instant::now(),
+            closes_itself: false,
         };
         let status = Arc::new(Status {
             activity: Mutex::new(activity),
@@ -174,7 +177,7 @@ impl Roster {
 
     /// Closes the connections that have had no request for `quiet`.
     pub fn dismiss_idle(&self, quiet: Duration) {
-        self.dismiss_if(|activity| activity.is_idle_for(quiet));
+        self.dismiss_if(|activity| activity.is_idle_for(quiet) && !activity.closes_itself);
     }
 
     fn dismiss_if(&self, is_unwanted: impl Fn(&Activity) -> bool) {
@@ -275,6 +278,11 @@ impl Member {
                 inner.handshakes + usize::from(in_handshake) - usize::from(entry.in_handshake);
             entry.in_handshake = in_handshake;
         }
+    }
+
+    /// Exempts the connection from [`Roster::dismiss_idle`].
+    pub fn closes_itself(&self) {
+        self.status.activity.lock().closes_itself = true;
     }
 
     /// Completes when the roster wants the connection closed.

@@ -19,9 +19,6 @@ use crate::upstream::address::{Address, NoStart};
 use crate::upstream::backend::{Backend, NoHead};
 use crate::upstream::outbound::Outbound;
 
-/// Long enough for a reset to cross a data centre.
-const RESET_WAIT: Duration = Duration::from_millis(10);
-
 pub struct Forward<'a, 'g, C> {
     pub client: &'a mut C,
     pub alarm: &'a mut Alarm,
@@ -75,15 +72,19 @@ impl<C: Client> Forward<'_, '_, C> {
                         }
                         Ending::Failed(problem) => return Err(problem),
                         Ending::NoHead(cause) => {
-                            (Problem::UpstreamFailed, self.judge(cause, backend).await)
+                            let next = self.judge(cause);
+                            if next != Next::Resend {
+                                address.complain(cause);
+                            }
+                            (Problem::UpstreamFailed, next)
                         }
                     }
                 }
                 Err(NoStart::NoHead(NoHead::Unprocessed)) => {
                     (Problem::UpstreamFailed, Next::Resend)
                 }
-                Err(NoStart::NoHead(_)) => {
-                    return Err(Problem::Malformed("the target cannot be sent over HTTP/2"));
+                Err(NoStart::NoHead(cause)) => {
+                    return Err(Problem::Malformed(cause.cause()));
                 }
                 Err(NoStart::Unreachable) => {
                     self.seat.address = None;
@@ -101,8 +102,12 @@ impl<C: Client> Forward<'_, '_, C> {
                 let is_worthwhile = next != Next::GiveUp
                     && !self.seat.contended()
                     && self.progress.presence == Presence::Here;
-                let pause =
-                    is_worthwhile.then(|| upstream.retry(tried.len() as u32, admitted.elapsed()));
+                let pause = is_worthwhile.then(|| {
+                    upstream.retry(
+                        tried.len() as u32 + u32::from(!may_reuse),
+                        admitted.elapsed(),
+                    )
+                });
                 let Some(pause) = pause.flatten() else {
                     return Err(self.fail(problem));
                 };
@@ -127,7 +132,7 @@ impl<C: Client> Forward<'_, '_, C> {
         poll_fn(move |cx| relay.poll(cx, alarm))
     }
 
-    async fn judge(&mut self, cause: NoHead, backend: Box<dyn Backend>) -> Next {
+    fn judge(&self, cause: NoHead) -> Next {
         if self.progress.streamed.is_some() {
             return Next::GiveUp;
         }
@@ -136,15 +141,8 @@ impl<C: Client> Forward<'_, '_, C> {
             NoHead::Unprocessed => Next::Resend,
             NoHead::Closed { reused: true } if is_idempotent => Next::Resend,
             NoHead::Closed { reused: false } if is_idempotent => Next::Retry,
-            NoHead::Closed { reused: true } => {
-                Box::pin(sleep(RESET_WAIT)).await;
-                if backend.missed_request() {
-                    Next::Resend
-                } else {
-                    Next::GiveUp
-                }
-            }
-            NoHead::Closed { reused: false } | NoHead::Invalid => Next::GiveUp,
+            // Nothing on the wire tells whether the backend acted before it closed.
+            NoHead::Closed { .. } | NoHead::Invalid(_) => Next::GiveUp,
         }
     }
 

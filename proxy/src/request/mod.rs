@@ -6,7 +6,6 @@ mod forward;
 pub mod grpc;
 pub mod intake;
 mod origin;
-mod pace;
 mod progress;
 mod relay;
 mod response;
@@ -232,8 +231,7 @@ impl<C: Client> Life<'_, C> {
         deadline: Option<Duration>,
     ) -> Result<Option<Permit>, Problem> {
         let head = &self.request.head;
-        let may_send_more =
-            intake.end.is_none() && head.version == Version::HTTP_2 && !self.request.is_grpc();
+        let may_send_more = intake.end.is_none() && head.version == Version::HTTP_2;
         let wants_events = || {
             head.method == Method::GET
                 && fields::has_element(&head.headers, header::ACCEPT, "text/event-stream")

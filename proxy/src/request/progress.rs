@@ -6,9 +6,9 @@ use http::StatusCode;
 use tidegate_policy::document::OnClientAbort;
 use tokio::time::Instant;
 
-use super::pace::Pace;
 use super::seat::Seat;
 use crate::client::Request;
+use crate::client::pace::Pace;
 use crate::transport::Body;
 
 /// A response up to this size is taken from the backend however slowly the client reads.

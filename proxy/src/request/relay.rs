@@ -93,9 +93,13 @@ impl<C: Client> Relay<'_, '_, C> {
             && !is_reading
             && self.client.poll_gone(cx).is_ready()
         {
-            // Before the response, an HTTP/1 client may only be saying that its request is whole.
-            let is_certain = self.progress.response.is_some()
-                || self.request.head.version == http::Version::HTTP_2;
+            // An HTTP/1 client may only be saying that its request is whole, and a write will
+            // tell. But a stream may write nothing for a long time.
+            let has_stream = self
+                .progress
+                .response
+                .is_some_and(|(_, body)| body == Body::Streamed);
+            let is_certain = has_stream || self.request.head.version == http::Version::HTTP_2;
             self.leave(if is_certain {
                 Presence::Gone
             } else {
@@ -277,9 +281,10 @@ impl<C: Client> Relay<'_, '_, C> {
         let awaits_body = self.progress.upload == Upload::Open
             && self.backend.backlog() == 0
             && self.seat.throttle.holds_until().is_none();
-        // In a call or a tunnel, a client with nothing to say is not slow.
-        self.progress.blocked
-            || (awaits_body && !self.request.is_grpc() && !self.progress.is_tunnel())
+        // In a conversation, a client with nothing to say is not slow.
+        let is_conversation = self.progress.is_tunnel()
+            || (self.request.is_grpc() && self.progress.response.is_some());
+        self.progress.blocked || (awaits_body && !is_conversation)
     }
 
     fn must_keep_pace(&self) -> bool {

@@ -1,6 +1,6 @@
 //! The backend's head: what it says of the backend, and what the client gets of it.
 
-use http::{HeaderName, header};
+use http::{HeaderName, StatusCode, header};
 use pingora_http::ResponseHeader;
 use tidegate_policy::engine::Outcome;
 
@@ -31,6 +31,11 @@ pub fn forward_head(
     seat: Option<&Seat<'_>>,
 ) {
     let is_degraded = seat.is_some_and(|seat| seat.is_degraded);
+    let may_have_length =
+        !response.status.is_informational() && response.status != StatusCode::NO_CONTENT;
+    let mut length = fields::elements(&response.headers, header::CONTENT_LENGTH)
+        .next()
+        .filter(|_| may_have_length);
     let reason = response.get_reason_phrase().unwrap_or_default();
     client.send_head(
         Head {
@@ -43,7 +48,13 @@ pub fn forward_head(
             for (name, spelling, value) in
                 fields::end_to_end(&response.headers, spellings, |_| false)
             {
-                if !(is_degraded && is_about_caching(name)) {
+                if name == header::CONTENT_LENGTH {
+                    // HTTP/1 lets a length be repeated, and HTTP/2 does not.
+                    length
+                        .take()
+                        .into_iter()
+                        .for_each(|length| emit(spelling, length));
+                } else if !(is_degraded && is_about_caching(name)) {
                     emit(spelling, value.as_bytes());
                 }
             }

@@ -3,12 +3,13 @@
 //! A Pingora session owns its stream, and a write on it cannot be interrupted to read. So the
 //! session gets a [`Tap`], a second handle to the same connection.
 
+use std::future::poll_fn;
 use std::io;
 use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
@@ -22,6 +23,7 @@ use pingora_core::protocols::{
 };
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::Instant;
 
 use super::Broken;
 
@@ -61,6 +63,9 @@ struct Shared {
     unread: BytesMut,
     /// While a head is being parsed: how many more bytes the parser may have.
     head_allowance: Option<usize>,
+    blocked_since: Option<Instant>,
+    /// Who waits for that to end.
+    blocked: Vec<Waker>,
 }
 
 impl Drop for Shared {
@@ -76,6 +81,8 @@ impl Wire {
             stream,
             unread: BytesMut::new(),
             head_allowance: None,
+            blocked_since: None,
+            blocked: Vec::new(),
         })))
     }
 
@@ -166,9 +173,34 @@ impl Wire {
         socket::recv(self.descriptor(), &mut [0], flags) == Err(Errno::EAGAIN)
     }
 
-    /// Whether the peer's kernel has answered our bytes with a reset.
-    pub fn was_reset(&self) -> bool {
-        socket::send(self.descriptor(), &[], MsgFlags::MSG_DONTWAIT) == Err(Errno::EPIPE)
+    /// Since when the peer has taken nothing of what a [`Wire::stream`] has to write.
+    pub fn blocked_since(&self) -> Option<Instant> {
+        self.0.lock().blocked_since
+    }
+
+    pub fn poll_unblocked(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut shared = self.0.lock();
+        if shared.blocked_since.is_none() {
+            return Poll::Ready(());
+        }
+        if !shared
+            .blocked
+            .iter()
+            .any(|waker| waker.will_wake(cx.waker()))
+        {
+            shared.blocked.push(cx.waker().clone());
+        }
+        Poll::Pending
+    }
+
+    /// Says goodbye, and drops what the peer still sends until it closes too. Closing with input
+    /// unread would send a reset, which destroys what the peer has yet to receive.
+    pub async fn linger(&self) {
+        if poll_fn(|cx| self.poll_finish(cx)).await.is_ok() {
+            while let Ok(1..) = poll_fn(|cx| self.poll_fill(cx)).await {
+                self.with_unread(BytesMut::clear);
+            }
+        }
     }
 
     fn descriptor(&self) -> UniqueIDType {
@@ -184,12 +216,19 @@ struct Tap {
 }
 
 impl Tap {
-    fn write<T>(&self, act: impl FnOnce(Pin<&mut (dyn AsyncWrite + Unpin)>) -> T) -> T {
-        if self.writes {
-            act(Pin::new(&mut self.wire.0.lock().stream))
-        } else {
-            act(Pin::new(&mut tokio::io::sink()))
+    fn write<T>(&self, act: impl FnOnce(Pin<&mut (dyn AsyncWrite + Unpin)>) -> Poll<T>) -> Poll<T> {
+        if !self.writes {
+            return act(Pin::new(&mut tokio::io::sink()));
         }
+        let mut shared = self.wire.0.lock();
+        let result = act(Pin::new(&mut shared.stream));
+        if result.is_pending() {
+            shared.blocked_since.get_or_insert_with(Instant::now);
+        } else {
+            shared.blocked_since = None;
+            shared.blocked.drain(..).for_each(Waker::wake);
+        }
+        result
     }
 }
 

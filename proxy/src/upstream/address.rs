@@ -25,6 +25,7 @@ const FAILURES_TO_REST: u32 = 5;
 const REST: Duration = Duration::from_secs(5);
 /// Keeps an address that refuses some connections from filling the log.
 const SHORTEST_OUTAGE: Duration = Duration::from_millis(200);
+const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 
 pub struct Address {
     pub target: Target,
@@ -33,6 +34,7 @@ pub struct Address {
     authority: String,
     in_flight: AtomicUsize,
     health: Mutex<Health>,
+    complained: Mutex<Option<Instant>>,
 }
 
 #[derive(Clone, Copy)]
@@ -81,6 +83,7 @@ impl Address {
             pool: Pool::default(),
             in_flight: AtomicUsize::new(0),
             health: Mutex::new(health),
+            complained: Mutex::default(),
         })
     }
 
@@ -148,13 +151,21 @@ impl Address {
             && speak != Speak::Http2
             && let Some(wire) = self.pool.take(now, may_repeat)
         {
-            return Ok(Box::new(Http1Backend::start(wire, true, visit, outbound)));
+            return Ok(Box::new(Http1Backend::start(
+                wire, true, visit, outbound, now,
+            )));
         }
 
         let dialed = Box::pin(self.dial(dialer, speak)).await;
         let (wire, is_http2) = dialed.ok_or(NoStart::Unreachable)?;
         if !is_http2 {
-            return Ok(Box::new(Http1Backend::start(wire, false, visit, outbound)));
+            return Ok(Box::new(Http1Backend::start(
+                wire,
+                false,
+                visit,
+                outbound,
+                Instant::now(),
+            )));
         }
         let channel = Box::pin(Channel::open(wire))
             .await
@@ -190,6 +201,15 @@ impl Address {
         let health = *self.health.lock();
         if matches!(health, Health::Down { probe_from } if Instant::now() >= probe_from) {
             self.dial(dialer, Speak::Either).await;
+        }
+    }
+
+    /// Logs why a request got no response, unless one was logged just now.
+    pub fn complain(&self, cause: NoHead) {
+        let mut complained = self.complained.lock();
+        if complained.is_none_or(|at| at.elapsed() >= COMPLAIN_EVERY) {
+            *complained = Some(Instant::now());
+            tracing::warn!(address = %self.place, "the backend failed a request: {}", cause.cause());
         }
     }
 

@@ -16,9 +16,6 @@ pub trait Backend: Side + Send {
     /// Tells the backend that the request's body will not be completed.
     fn break_off(&mut self);
 
-    /// After [`NoHead::Closed`]: whether the request provably arrived after the backend closed.
-    fn missed_request(&self) -> bool;
-
     /// Keeps the connection for another request, if it can serve one. Dropping closes it.
     fn recycle(self: Box<Self>);
 }
@@ -30,8 +27,18 @@ pub enum NoHead {
     Unprocessed,
     /// The connection ended before any byte of a response.
     Closed { reused: bool },
-    /// What came was not a whole, valid head.
-    Invalid,
+    /// What came was not a whole, valid head. The cause is for the operator.
+    Invalid(&'static str),
+}
+
+impl NoHead {
+    pub fn cause(self) -> &'static str {
+        match self {
+            Self::Unprocessed => "it declined the request",
+            Self::Closed { .. } => "it closed the connection without a response",
+            Self::Invalid(cause) => cause,
+        }
+    }
 }
 
 /// What follows a response's head. `is_open` says whether the protocol leaves room for a body.

@@ -1,18 +1,25 @@
 //! A request to a backend over HTTP/1.1.
 
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Method, header};
 use pingora_core::protocols::http::v1::client::HttpSession;
 use pingora_http::{RequestHeader, ResponseHeader};
+use tokio::time::Instant;
 
 use super::address::Visit;
 use super::backend::{self, Backend, NoHead};
 use super::outbound::Outbound;
+use super::unaccepted::Unaccepted;
 use crate::transport::http1::{self, Writer};
 use crate::transport::wire::{MAX_HEAD_BYTES, Wire};
 use crate::transport::{Body, Broken, Frame, Side, fields};
+
+const NOT_HTTP1: NoHead = NoHead::Invalid(
+    "its response is not valid HTTP/1 within 64 KiB and 256 fields; if it speaks HTTP/2 or TLS, write h2c:// or https://",
+);
 
 pub struct Http1Backend {
     writer: Writer,
@@ -22,11 +29,21 @@ pub struct Http1Backend {
     method: Method,
     reused: bool,
     request_ended: bool,
-    closed_cleanly: bool,
+    sent: Instant,
+    /// How long the first head took.
+    took: Option<Duration>,
+    /// On a new connection, until the backend shows that it has accepted it.
+    unaccepted: Option<Unaccepted>,
 }
 
 impl Http1Backend {
-    pub fn start(wire: Wire, reused: bool, visit: Visit, outbound: &Outbound<'_>) -> Self {
+    pub fn start(
+        wire: Wire,
+        reused: bool,
+        visit: Visit,
+        outbound: &Outbound<'_>,
+        sent: Instant,
+    ) -> Self {
         let request = outbound.request;
         let method = request.head.method.clone();
         let mut session = HttpSession::new(wire.tap());
@@ -49,11 +66,13 @@ impl Http1Backend {
         Self {
             writer,
             session: Some(session),
+            unaccepted: (!reused).then(|| visit.pool().note_new(sent)),
             visit,
             method,
             reused,
             request_ended: false,
-            closed_cleanly: false,
+            sent,
+            took: None,
         }
     }
 }
@@ -76,14 +95,12 @@ fn brief(session: &mut HttpSession, method: &Method, upgrade: bool) {
 
 impl Backend for Http1Backend {
     fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<(&ResponseHeader, Body), NoHead>> {
-        let session = self.session.as_mut().ok_or(NoHead::Invalid)?;
+        let session = self.session.as_mut().ok_or(NOT_HTTP1)?;
         let wire = self.writer.wire();
-        if let Err(error) = ready!(http1::poll_session(cx, session.read_response())) {
+        if ready!(http1::poll_session(cx, session.read_response())).is_err() {
             if wire.head_allowance() != Some(MAX_HEAD_BYTES) {
-                return Poll::Ready(Err(NoHead::Invalid));
+                return Poll::Ready(Err(NOT_HTTP1));
             }
-            let cause = error.root_cause().downcast_ref::<std::io::Error>();
-            self.closed_cleanly = cause.is_none_or(|cause| cause.raw_os_error().is_none());
             if self.reused {
                 self.visit.pool().saw_early_close();
             }
@@ -91,16 +108,20 @@ impl Backend for Http1Backend {
                 reused: self.reused,
             }));
         }
-        let response = session.resp_header().ok_or(NoHead::Invalid)?;
+        self.unaccepted = None;
+        self.took.get_or_insert_with(|| self.sent.elapsed());
+        let response = session.resp_header().ok_or(NOT_HTTP1)?;
         // Any other coding would be lost when the body is framed anew.
         let mut codings = fields::elements(&response.headers, header::TRANSFER_ENCODING);
         if codings.any(|coding| !coding.eq_ignore_ascii_case(b"chunked")) {
-            return Poll::Ready(Err(NoHead::Invalid));
+            return Poll::Ready(Err(NoHead::Invalid(
+                "it used a transfer coding other than chunked",
+            )));
         }
         let body = backend::body_of(response, &self.method, true);
         if body == Body::Tunnel {
             if !session.was_upgraded() {
-                return Poll::Ready(Err(NoHead::Invalid));
+                return Poll::Ready(Err(NoHead::Invalid("it switched protocols unasked")));
             }
             self.writer.begin_tunnel();
         }
@@ -114,11 +135,6 @@ impl Backend for Http1Backend {
         self.writer.break_off();
     }
 
-    /// A reset that follows the backend's goodbye means that our bytes reached a closed socket.
-    fn missed_request(&self) -> bool {
-        self.closed_cleanly && self.writer.wire().was_reset()
-    }
-
     fn recycle(mut self: Box<Self>) {
         let Some(session) = &mut self.session else {
             return;
@@ -126,7 +142,11 @@ impl Backend for Http1Backend {
         let is_whole = self.request_ended && self.writer.backlog() == 0 && session.is_body_done();
         session.respect_keepalive();
         if is_whole && session.will_keepalive() {
-            self.visit.pool().put(self.writer.wire().clone());
+            self.visit.pool().put(
+                self.writer.wire().clone(),
+                self.took.unwrap_or_default(),
+                self.reused,
+            );
         }
     }
 }

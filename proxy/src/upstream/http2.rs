@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
 use h2::{Reason, RecvStream};
 use http::{Method, Uri, header};
+use parking_lot::Mutex;
 use pingora_http::ResponseHeader;
+use tokio::time::Instant;
 
 use super::address::Visit;
 use super::backend::{self, Backend, NoHead};
@@ -21,9 +24,14 @@ use crate::transport::{Body, Broken, CHUNK_BYTES, Frame, Side, fields};
 /// What a backend is taken to allow until it says: the least that the standard recommends.
 const ASSUMED_STREAMS: usize = 100;
 
+/// A connection that has answered nothing for this long gets no more requests until it does.
+const SUSPECT_AFTER: Duration = Duration::from_secs(1);
+
 /// An HTTP/2 connection. The pool holds one reference and each open stream another.
 pub struct Channel {
     sender: SendRequest<Bytes>,
+    /// When it was first given a request after its latest response.
+    asked: Mutex<Option<Instant>>,
 }
 
 impl Channel {
@@ -39,7 +47,10 @@ impl Channel {
             .await?;
         // It ends when the last sender is dropped. Its errors surface on the streams.
         tokio::spawn(connection);
-        Ok(Arc::new(Self { sender }))
+        Ok(Arc::new(Self {
+            sender,
+            asked: Mutex::default(),
+        }))
     }
 
     pub fn streams(self: &Arc<Self>) -> usize {
@@ -52,6 +63,14 @@ impl Channel {
                 .sender
                 .current_max_send_streams()
                 .min(MAX_STREAMS as usize)
+    }
+
+    /// Whether it may be dead without our having been told. A ping could tell, but gRPC servers
+    /// close connections that ping.
+    pub fn is_suspect(&self, now: Instant) -> bool {
+        self.asked
+            .lock()
+            .is_some_and(|asked| now - asked > SUSPECT_AFTER)
     }
 
     /// False after an error or a GOAWAY.
@@ -68,7 +87,8 @@ pub struct Http2Backend {
     body: Option<RecvStream>,
     method: Method,
     reused: bool,
-    _held: (Arc<Channel>, Visit),
+    channel: Arc<Channel>,
+    _visit: Visit,
 }
 
 impl Http2Backend {
@@ -86,7 +106,8 @@ impl Http2Backend {
             .build();
         let mut request = http::Request::new(());
         *request.method_mut() = method.clone();
-        *request.uri_mut() = uri.map_err(|_| NoHead::Invalid)?;
+        *request.uri_mut() =
+            uri.map_err(|_| NoHead::Invalid("the target cannot be sent over HTTP/2"))?;
         *request.headers_mut() = fields::collect(|emit| {
             outbound.emit_fields(emit);
             // Only here: the trailers of an HTTP/1 backend would be lost.
@@ -95,6 +116,7 @@ impl Http2Backend {
             }
         });
 
+        channel.asked.lock().get_or_insert_with(Instant::now);
         let ends = outbound.body == Body::None;
         let sent = channel.sender.clone().send_request(request, ends);
         let (pending, stream) = sent.map_err(|_| NoHead::Unprocessed)?;
@@ -105,7 +127,8 @@ impl Http2Backend {
             body: None,
             method,
             reused,
-            _held: (channel, visit),
+            channel,
+            _visit: visit,
         })
     }
 
@@ -119,7 +142,7 @@ impl Http2Backend {
                 reused: self.reused,
             }
         } else {
-            NoHead::Invalid
+            NoHead::Invalid("it reset the stream, or does not speak HTTP/2")
         }
     }
 }
@@ -134,20 +157,17 @@ impl Backend for Http2Backend {
             self.body = Some(body);
             parts
         };
+        *self.channel.asked.lock() = None;
         let head = self.head.insert(parts.into());
         let is_open = self.body.as_ref().is_some_and(|body| !body.is_end_stream());
         Poll::Ready(match backend::body_of(head, &self.method, is_open) {
-            Body::Tunnel => Err(NoHead::Invalid),
+            Body::Tunnel => Err(NoHead::Invalid("it switched protocols unasked")),
             body => Ok((head, body)),
         })
     }
 
     fn break_off(&mut self) {
         self.writer.reset(Reason::CANCEL);
-    }
-
-    fn missed_request(&self) -> bool {
-        false
     }
 
     fn recycle(self: Box<Self>) {}

@@ -9,6 +9,7 @@ mod keep_alive;
 pub mod outbound;
 mod pool;
 mod tend;
+mod unaccepted;
 
 use std::sync::Arc;
 use std::time::Duration;

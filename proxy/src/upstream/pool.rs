@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::http2::Channel;
 use super::keep_alive::{self, KeepAlive};
+use super::unaccepted::{AcceptQueue, Unaccepted};
 use crate::transport::wire::Wire;
 
 /// An idle connection can pin one of the backend's threads, so it is not kept for long.
@@ -26,6 +27,7 @@ struct Connections {
     /// Each with the time when it was last taken.
     channels: Vec<(Arc<Channel>, Instant)>,
     keep_alive: KeepAlive,
+    accept_queue: AcceptQueue,
 }
 
 impl Pool {
@@ -63,10 +65,18 @@ impl Pool {
         });
     }
 
-    pub fn put(&self, wire: Wire) {
-        let mut connections = self.0.lock();
-        if connections.idle.len() < MAX_IDLE_CONNECTIONS {
-            connections.idle.push_back((wire, Instant::now()));
+    pub fn note_new(&self, now: Instant) -> Unaccepted {
+        self.0.lock().accept_queue.join(now)
+    }
+
+    /// `latency` is that of the response which the connection has just carried.
+    pub fn put(&self, wire: Wire, latency: Duration, reused: bool) {
+        let (mut connections, now) = (self.0.lock(), Instant::now());
+        connections.accept_queue.answered(latency, reused);
+        if connections.idle.len() < MAX_IDLE_CONNECTIONS
+            && !connections.accept_queue.wants_room(now)
+        {
+            connections.idle.push_back((wire, now));
         }
     }
 
@@ -80,7 +90,9 @@ impl Pool {
     /// An HTTP/2 connection with room for another stream.
     pub fn share(&self, now: Instant) -> Option<Arc<Channel>> {
         let channels = &mut self.0.lock().channels;
-        let suits = |channel: &Arc<Channel>| channel.has_room() && channel.is_open();
+        let suits = |channel: &Arc<Channel>| {
+            channel.has_room() && !channel.is_suspect(now) && channel.is_open()
+        };
         let (channel, taken) = channels.iter_mut().find(|(channel, _)| suits(channel))?;
         *taken = now;
         Some(Arc::clone(channel))
@@ -98,6 +110,10 @@ impl Pool {
             connections.keep_alive.observe(now, now - *since, is_open);
             is_open && now - *since < MAX_IDLE_TIME
         });
+        connections.accept_queue.sweep();
+        while !connections.idle.is_empty() && connections.accept_queue.wants_room(now) {
+            connections.idle.pop_front();
+        }
         connections.channels.retain(|(channel, taken)| {
             channel.is_open() && (channel.streams() > 0 || now - *taken < MAX_IDLE_TIME)
         });

@@ -85,7 +85,7 @@ async fn a_get_survives_its_connection_closing_as_it_is_reused() {
 }
 
 #[tokio::test]
-async fn a_post_that_the_backend_read_is_never_sent_again() {
+async fn a_post_that_reached_the_backend_is_never_sent_again() {
     let mut played = Played::start("").await;
     let (mut backend, _) = played.send(POST).await;
     backend.read_to("data").await;
@@ -94,15 +94,21 @@ async fn a_post_that_the_backend_read_is_never_sent_again() {
         backend.send(OK).await;
         played.client.read_to("\nok").await;
         played.client.send(POST).await;
-        let is_reused = backend.0.read(&mut [0]).await.is_ok_and(|count| count > 0);
+        let is_reused = backend
+            .0
+            .get_mut()
+            .read(&mut [0])
+            .await
+            .is_ok_and(|count| count > 0);
         if !is_reused {
             backend = played.server.accept().await;
         }
-        backend.read_to("data").await;
         if is_reused {
             break;
         }
+        backend.read_to("data").await;
     }
+    // It closes with input unread, which looks just as if the request had come too late.
     drop(backend);
     // A second attempt would wait for ever, since nothing accepts it.
     assert!(played.client.head().await.starts_with("HTTP/1.1 502"));
@@ -217,6 +223,49 @@ async fn posts_come_to_reuse_the_connections_of_a_backend_that_keeps_them() {
     until("a reused connection", async || {
         assert_eq!(gate.send("POST /", &[]).await.status, 200);
         origin.requests() > origin.connections()
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_idle_connection_gives_way_to_one_that_the_backend_has_not_accepted() {
+    let mut played = Played::start("").await;
+    let (mut only_thread, _) = played.send(GET).await;
+    let second = played.gate.spawn("GET /second", &[]);
+    played.gate.until_status("/in_flight", 2).await;
+    only_thread.send(OK).await;
+    // Sooner than the 15 s after which any idle connection is closed.
+    tokio::time::timeout(std::time::Duration::from_secs(14), only_thread.rest())
+        .await
+        .unwrap();
+    played.server.request().await.0.send(OK).await;
+    assert_eq!(second.await.unwrap().status, 200);
+}
+
+#[tokio::test]
+async fn an_http2_connection_that_has_gone_silent_is_replaced() {
+    let server = RawServer::start().await;
+    let policy = "routes: [{name: all, match: {prefix: /}, timeout: 300ms}]";
+    let gate = Gate::with_policy(&format!("h2c://{}", server.address), policy, &[]).await;
+    gate.spawn("GET /", &[]);
+    let _silent = server.accept().await;
+    tokio::spawn(async move {
+        loop {
+            Origin::default().serve(server.accept_stream().await);
+        }
+    });
+    until("service to be back", async || {
+        gate.send("GET /", &[]).await.status == 200
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_log_says_when_the_backend_speaks_another_protocol() {
+    let mut played = Played::start("").await;
+    played.send(GET).await.0.send("\0\0\0\x04\0").await;
+    until("the cause", async || {
+        played.gate.log().contains("write h2c://")
     })
     .await;
 }

@@ -275,3 +275,43 @@ async fn bytes_beyond_a_response_never_reach_the_next_client() {
         assert_eq!(played.client.read_to("\nok").await, OK);
     }
 }
+
+#[tokio::test]
+async fn a_half_close_after_the_head_loses_none_of_a_sized_body() {
+    let mut played = Played::start("").await;
+    let (mut backend, _) = played.send(GET).await;
+    backend.send("HTTP/1.1 200 OK\nContent-Length: 2\n\n").await;
+    played.client.head().await;
+    played.client.0.shutdown().await.unwrap();
+    assert_eq!(played.gate.status().await["in_flight"], 1);
+    backend.send("ok").await;
+    assert_eq!(played.client.rest().await, "ok");
+}
+
+#[tokio::test]
+async fn lengths_that_only_http1_allows_reach_an_http2_client() {
+    for (response, body) in [
+        ("200 OK\nContent-Length: 2\nContent-Length: 2\n\nok", "ok"),
+        ("200 OK\nContent-Length: 2, 2\n\nok", "ok"),
+        ("204 No Content\nContent-Length: 2\n\n", ""),
+    ] {
+        let played = Played::start("").await;
+        let mut client = played.gate.client(true).await;
+        let reply = tokio::spawn(async move { client.send(request("GET /", &[])).await });
+        played
+            .server
+            .request()
+            .await
+            .0
+            .send(&format!("HTTP/1.1 {response}"))
+            .await;
+        let reply = reply.await.unwrap();
+        assert_eq!(
+            (
+                reply.text(),
+                reply.headers.get_all("content-length").iter().count()
+            ),
+            (body, body.len() / 2)
+        );
+    }
+}

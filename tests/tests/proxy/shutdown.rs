@@ -1,7 +1,8 @@
 //! SIGTERM.
 
 use nix::sys::signal::Signal;
-use tidegate_tests::{Gate, Origin, request, until};
+use tidegate_tests::{Client, Gate, Origin, request, until};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::{GET, gate_and_origin};
@@ -77,4 +78,34 @@ async fn work_that_never_finishes_is_left_at_the_deadline() {
         gate.log().contains("work unfinished")
     })
     .await;
+}
+
+#[tokio::test]
+async fn an_http2_client_on_a_slow_link_gets_its_whole_response() {
+    let (mut gate, origin) = gate_and_origin(&["--shutdown-grace", "0s"]).await;
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.set_recv_buffer_size(8192).unwrap();
+    let (mut from_gate, mut to_gate) = socket
+        .connect(gate.address.parse().unwrap())
+        .await
+        .unwrap()
+        .into_split();
+    let (near, far) = tokio::io::duplex(4096);
+    let (mut from_client, mut to_client) = tokio::io::split(far);
+    tokio::spawn(async move { tokio::io::copy(&mut from_client, &mut to_gate).await });
+    tokio::spawn(async move {
+        let mut piece = [0; 4096];
+        while let Ok(count @ 1..) = from_gate.read(&mut piece).await
+            && to_client.write_all(&piece[..count]).await.is_ok()
+        {
+            tokio::time::sleep(std::time::Duration::from_millis(40)).await;
+        }
+        let _ = to_client.shutdown().await;
+    });
+    let mut client = Client::over(near, true).await;
+    let reply = tokio::spawn(async move { client.send(request("GET /bytes?300000", &[])).await });
+    until("the request", async || origin.requests() == 1).await;
+    gate.signal(Signal::SIGTERM);
+    assert_eq!(reply.await.unwrap().body.len(), 300_000);
+    assert!(gate.exit().await.success());
 }

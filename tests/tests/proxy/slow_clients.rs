@@ -1,6 +1,7 @@
 //! A slow client holds no seat, or not for long.
 
-use tidegate_tests::{Gate, Raw, until};
+use http_body_util::{BodyExt, Channel};
+use tidegate_tests::{Gate, Raw, request, until};
 use tokio::net::TcpSocket;
 
 use crate::gate_with_policy;
@@ -104,4 +105,16 @@ async fn a_stalled_upload_keeps_its_seat_until_someone_waits() {
     );
     assert_eq!(gate.send("GET /", &[]).await.status, 200);
     assert!(uploader.head().await.starts_with("HTTP/1.1 408"));
+}
+
+#[tokio::test]
+async fn a_grpc_call_that_sends_nothing_loses_its_seat_to_a_waiter() {
+    let (gate, origin) = gate_with_policy(ONE_SEAT).await;
+    let (_silent, body) = Channel::new(1);
+    let call = request("POST /", &[("content-type", "application/grpc")]).map(|_| body.boxed());
+    let mut client = gate.client(true).await;
+    let call = tokio::spawn(async move { client.send(call).await });
+    until("the call to begin", async || origin.requests() == 1).await;
+    assert_eq!(gate.send("GET /", &[]).await.status, 200);
+    assert_eq!(call.await.unwrap().header("grpc-status"), "4");
 }

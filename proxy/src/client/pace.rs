@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::client::PATIENCE;
-
 /// A poor mobile connection does better.
 const MIN_BYTES_PER_SEC: u64 = 16 * 1024;
 
+/// Progress shows only each time the kernel has sent 64 KiB, which at the minimum rate takes 4 s.
+const PATIENCE: Duration = Duration::from_secs(5);
+
 /// How often a client with no patience left is looked at again.
-const RECHECK: Duration = Duration::from_millis(100);
+const RECHECK: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
 pub struct Pace {
