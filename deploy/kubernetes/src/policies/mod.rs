@@ -1,0 +1,170 @@
+//! Policies in ConfigMaps: which of them may be stored, and which a new pod starts with.
+//!
+//! A ConfigMap is a policy because it has the one key that gates mount. No label marks it, so
+//! none can be taken off to get around the checks.
+
+mod floors;
+mod ledger;
+
+use std::fs;
+
+use futures_util::StreamExt;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::runtime::WatchStreamExt;
+use kube::{Api, Client, ResourceExt};
+use tidegate_policy::document::{Faults, text};
+use tidegate_policy::signing::{Envelope, Floor, Identity, PublicKey, Rollback, Unverified};
+
+pub use self::ledger::Ledger;
+use crate::inject::Mounted;
+
+pub const KEY: &str = "tidegate.yaml";
+
+/// The keys that may sign policies.
+#[derive(Clone, Debug, Default)]
+pub struct Trust(pub Vec<PublicKey>);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Rejection {
+    #[error("there is no ConfigMap {0} with the key {KEY}")]
+    Missing(String),
+    #[error("{0}\nTo sign it: tidegate policy sign {KEY} --key key.pem")]
+    Unverified(#[from] Unverified),
+    #[error(transparent)]
+    Invalid(#[from] Faults),
+    #[error(
+        "{cause}\nTo sign this text again: sed -i.old -E 's/^version:.*/version: {next}/' {KEY} && tidegate policy sign {KEY} --key key.pem"
+    )]
+    Rollback { cause: Rollback, next: u64 },
+    #[error(
+        "the policy is for the service `{found}`, but this ConfigMap belongs to `{expected}`; use one with another name"
+    )]
+    OtherService { found: String, expected: String },
+    #[error(transparent)]
+    Ledger(#[from] ledger::Error),
+    #[error("cannot ask the API server: {0}")]
+    Api(#[from] Box<kube::Error>),
+}
+
+impl Trust {
+    pub fn read(path: &str) -> Result<Self, String> {
+        let pem = fs::read_to_string(path).map_err(|error| error.to_string())?;
+        PublicKey::all_from_pem(&pem)
+            .map(Self)
+            .map_err(|error| error.to_string())
+    }
+
+    pub fn to_pem(&self) -> String {
+        self.0.iter().map(|key| key.to_pem()).collect()
+    }
+
+    /// Verifies and parses, as a gate would.
+    fn identify(&self, config_map: &ConfigMap) -> Result<Identity, Rejection> {
+        let bytes =
+            policy_in(config_map).ok_or_else(|| Rejection::Missing(config_map.name_any()))?;
+        let envelope = Envelope::open(&text::decode(bytes)?);
+        let policy = envelope.verify(&self.0)?.parse()?;
+        Ok(Identity::new(&policy, envelope.digest()))
+    }
+}
+
+fn policy_in(config_map: &ConfigMap) -> Option<&[u8]> {
+    let text = || Some(config_map.data.as_ref()?.get(KEY)?.as_bytes());
+    text().or_else(|| Some(&config_map.binary_data.as_ref()?.get(KEY)?.0[..]))
+}
+
+fn follows(policy: &Identity, accepted: Option<&Identity>) -> Result<(), Rejection> {
+    let floor = Floor {
+        accepted,
+        min_version: 0,
+    };
+    floor.admit(policy).map_err(|cause| match cause {
+        Rollback::OtherService { found, expected } => Rejection::OtherService { found, expected },
+        cause => Rejection::Rollback {
+            cause,
+            next: accepted.map_or(0, |accepted| accepted.version) + 1,
+        },
+    })
+}
+
+/// Only [`Policies::record_forever`] writes anything, so admission is safe under a dry run.
+pub struct Policies {
+    pub client: Client,
+    pub trust: Trust,
+    pub ledger: Ledger,
+}
+
+impl Policies {
+    /// Whether `new` may be stored in place of `old`.
+    pub async fn admit(
+        &self,
+        namespace: &str,
+        new: &ConfigMap,
+        old: Option<&ConfigMap>,
+    ) -> Result<(), Rejection> {
+        // A superseded ConfigMap can still be labelled, or have its finalizers removed.
+        if policy_in(new).is_none() || policy_in(new) == old.and_then(policy_in) {
+            return Ok(());
+        }
+        let policy = self.trust.identify(new)?;
+        self.ledger
+            .floors(namespace)
+            .await?
+            .admit(&new.name_any(), &policy)?;
+        // The ledger may be a moment behind.
+        let replaced = old.and_then(|old| self.trust.identify(old).ok());
+        replaced.map_or(Ok(()), |replaced| follows(&policy, Some(&replaced)))
+    }
+
+    /// The policy for a new pod that names a ConfigMap.
+    ///
+    /// If another ConfigMap has superseded that one, the pod gets the other. So an old ReplicaSet
+    /// can come back although ConfigMaps are named after their content, as Kustomize does.
+    pub async fn for_pod(&self, namespace: &str, name: &str) -> Result<Mounted, Rejection> {
+        let floors = self.ledger.floors(namespace).await?;
+        let mount = |name: &str, policy: Identity| {
+            floors.admit(name, &policy).map(|()| Mounted {
+                config_map: name.into(),
+                min_version: policy.version,
+            })
+        };
+        let named = self.fetch(namespace, name).await?;
+        let holder = floors.holder(&named.service);
+        let mounted = mount(name, named);
+        if let (Err(Rejection::Rollback { .. }), Some(holder)) = (&mounted, holder)
+            && let Ok(newest) = self.fetch(namespace, holder).await
+        {
+            return mount(holder, newest);
+        }
+        mounted
+    }
+
+    async fn fetch(&self, namespace: &str, name: &str) -> Result<Identity, Rejection> {
+        let missing = || Rejection::Missing(name.into());
+        // The name becomes part of a URL.
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || ['-', '.'].contains(&c);
+        if !name.starts_with(char::is_alphanumeric) || !name.chars().all(is_plain) {
+            return Err(missing());
+        }
+        let api = Api::<ConfigMap>::namespaced(self.client.clone(), namespace);
+        let found = api.get_opt(name).await.map_err(Box::new)?;
+        self.trust.identify(&found.ok_or_else(missing)?)
+    }
+
+    /// Raises the floors from what was really stored: a request that one webhook admits may yet be
+    /// refused by the next.
+    pub async fn record_forever(&self) {
+        let stored = crate::watch::everywhere::<ConfigMap>(&self.client).applied_objects();
+        let mut stored = std::pin::pin!(stored);
+        while let Some(event) = stored.next().await {
+            if let Ok(config_map) = event
+                && let Ok(policy) = self.trust.identify(&config_map)
+                && let Some(namespace) = config_map.namespace()
+            {
+                self.ledger
+                    .record(&namespace, &config_map.name_any(), &policy)
+                    .await;
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! `tidegate-kube webhook`
+//!
+//! Every replica does all of the work. Their writes are conditional or idempotent, so they need no
+//! leader.
+
+mod admission;
+mod certificate;
+mod exposition;
+mod server;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use kube::Client;
+use miette::{Context, IntoDiagnostic, Result, bail};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+
+use self::certificate::Certificate;
+use crate::bypass::Bypasses;
+use crate::inject::Settings;
+use crate::policies::{Ledger, Policies};
+
+/// Before this, a sidecar's ports do not reach EndpointSlices.
+const OLDEST_KUBERNETES: (u32, u32) = (1, 33);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Where the API server calls the webhooks
+    #[arg(long, value_name = "ADDR", default_value = "[::]:9443")]
+    listen: SocketAddr,
+
+    /// Where /livez, /readyz and /metrics are served
+    #[arg(long, value_name = "ADDR", default_value = "[::]:9180")]
+    admin: SocketAddr,
+
+    #[command(flatten)]
+    certificate: certificate::Options,
+
+    #[command(flatten)]
+    settings: Settings,
+}
+
+struct Webhook {
+    client: Client,
+    settings: Settings,
+    policies: Policies,
+    bypasses: Bypasses,
+    certificate: Arc<Certificate>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_ansi(false)
+        .with_target(false);
+    let ours = Targets::new().with_target("tidegate_kube", LevelFilter::INFO);
+    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(ours))
+        .into_diagnostic()?;
+    // It fails only if one is installed already.
+    let _ = certificate::provider().install_default();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    runtime.into_diagnostic()?.block_on(serve(args))
+}
+
+async fn serve(args: Args) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate()).into_diagnostic()?;
+    let client = Client::try_default().await.into_diagnostic()?;
+    let version = client.apiserver_version().await.into_diagnostic();
+    check_version(&version.wrap_err("cannot reach the API server")?.git_version)?;
+    let (reviews, admin) = (bind(args.listen).await?, bind(args.admin).await?);
+    let webhook = Arc::new(Webhook {
+        policies: Policies {
+            client: client.clone(),
+            trust: args.settings.trust.clone().unwrap_or_default(),
+            ledger: Ledger::new(client.clone()),
+        },
+        bypasses: Bypasses::default(),
+        certificate: Arc::new(Certificate::new(client.clone(), args.certificate)),
+        settings: args.settings,
+        client,
+    });
+    let acceptor = Arc::clone(&webhook.certificate).acceptor()?;
+    tracing::info!(address = %args.listen, "listening for the API server");
+    tokio::select! {
+        () = server::serve_reviews(reviews, acceptor, &webhook) => {}
+        () = server::serve_admin(admin, &webhook) => {}
+        () = webhook.certificate.keep_current() => {}
+        () = webhook.policies.record_forever() => {}
+        () = webhook.bypasses.watch_forever(&webhook.client) => {}
+        // The chart's preStop pause has let the calls move to other replicas.
+        _ = terminate.recv() => return Ok(()),
+    }
+    bail!("a watch ended")
+}
+
+async fn bind(address: SocketAddr) -> Result<TcpListener> {
+    let bound = TcpListener::bind(address).await.into_diagnostic();
+    bound.wrap_err_with(|| format!("cannot listen on {address}"))
+}
+
+fn check_version(version: &str) -> Result<()> {
+    let mut numbers = version.trim_start_matches('v').split('.').map(str::parse);
+    match (numbers.next(), numbers.next()) {
+        (Some(Ok(major)), Some(Ok(minor))) if (major, minor) >= OLDEST_KUBERNETES => Ok(()),
+        _ => bail!(
+            "Kubernetes {version} would send no traffic to a sidecar; 1.33 or later is needed"
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn clusters_older_than_1_33_are_refused() {
+        for (version, is_usable) in [
+            ("v1.32.9-eks-1", false),
+            ("v1.33.0", true),
+            ("v1.100.1+k3s1", true),
+        ] {
+            assert_eq!(
+                super::check_version(version).is_ok(),
+                is_usable,
+                "{version}"
+            );
+        }
+    }
+}

@@ -1,0 +1,59 @@
+{{- if .Values.webhook.enabled }}
+{{- $this := list . "webhook" }}
+{{- $name := include "tidegate.name" $this }}
+{{- $issued := .Values.webhook.certManager.enabled }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "tidegate.metadata" $this | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "tidegate.labels" $this | nindent 4 }}
+rules:
+  # Policies, and whether a namespace opted in or is in a mesh.
+  - {apiGroups: [""], resources: [configmaps, namespaces], verbs: [get, list, watch]}
+  # Bypasses.
+  - {apiGroups: [""], resources: [pods, services], verbs: [list, watch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  {{- if not $issued }}
+  # The caBundle.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [{{ $name }}]
+    verbs: [get, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "tidegate.labels" $this | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "tidegate.metadata" $this | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [tidegate-floors], verbs: [create, patch, update]}
+  {{- if $issued }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}-issued], verbs: [get]}
+  {{- else }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}-tls], verbs: [get, update]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "tidegate.metadata" $this | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
+{{- end }}

@@ -1,0 +1,72 @@
+{{- if .Values.webhook.enabled }}
+{{- $this := list . "webhook" }}
+{{- $name := include "tidegate.name" $this }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "tidegate.metadata" $this | nindent 2 }}
+spec:
+  replicas: {{ .Values.webhook.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0}
+  selector:
+    matchLabels:
+      {{- include "tidegate.selector" $this | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "tidegate.labels" $this | nindent 8 }}
+      annotations:
+        # The keys are read at the start.
+        checksum/keys: {{ sha256sum .Values.trustedKeys | quote }}
+    spec:
+      {{- include "tidegate.pod" $this | nindent 6 }}
+      serviceAccountName: {{ $name }}
+      containers:
+        - name: webhook
+          {{- include "tidegate.container" $this | nindent 10 }}
+          command: [tidegate-kube, webhook]
+          args:
+            - --listen={{ include "tidegate.host" . }}:9443
+            - --admin={{ include "tidegate.host" . }}:9180
+            - --secret={{ $name }}-{{ .Values.webhook.certManager.enabled | ternary "issued" "tls" }}
+            {{- if not .Values.webhook.certManager.enabled }}
+            - --self-sign={{ $name }}.{{ .Release.Namespace }}.svc
+            - --configuration={{ $name }}
+            {{- end }}
+            - {{ printf "--image=%s" (include "tidegate.image" .) | quote }}
+            - --image-pull-policy={{ .Values.image.pullPolicy }}
+            - {{ printf "--listen-on=%s" .Values.listenOn | quote }}
+            - {{ printf "--resources=%s" (toJson .Values.sidecar.resources) | quote }}
+            - --pause-seconds={{ .Values.sidecar.pauseSeconds }}
+            {{- with .Values.sidecar.redirectImage }}
+            - {{ printf "--redirect-image=%s" . | quote }}
+            {{- end }}
+            {{- if .Values.trustedKeys }}
+            - --trust=/etc/tidegate/trusted.pub.pem
+            {{- end }}
+          ports:
+            - {name: https, containerPort: 9443}
+            - {name: tidegate-admin, containerPort: 9180}
+          lifecycle:
+            # Until the API server has stopped calling this replica.
+            preStop:
+              sleep: {seconds: 5}
+      {{- if .Values.trustedKeys }}
+          volumeMounts:
+            - {name: keys, mountPath: /etc/tidegate, readOnly: true}
+      volumes:
+        - name: keys
+          configMap: {name: {{ include "tidegate.name" (list . "keys") }}}
+      {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "tidegate.metadata" $this | nindent 2 }}
+spec:
+  selector:
+    {{- include "tidegate.selector" $this | nindent 4 }}
+  ports:
+    - {name: https, port: 443, targetPort: https}
+{{- end }}

@@ -1,0 +1,84 @@
+# The image that the Dockerfile builds, in a registry that your nodes can pull from.
+image:
+  repository: ""
+  # The default is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets, for this chart's own pods. An injected pod uses those of its workload.
+  pullSecrets: []
+
+# The public keys that may sign policies, as PEM: --set-file trustedKeys=key.pub.pem
+trustedKeys: ""
+
+# The address that every listener binds. Use 0.0.0.0 where the nodes' kernel has no IPv6.
+listenOn: "::"
+
+# The webhooks, which inject sidecars and guard policies. A cluster needs them once.
+webhook:
+  enabled: true
+  # With more than one there is a disruption budget.
+  replicas: 2
+  # Never touched, and never blocked. The release's namespace and kube-system always are among them.
+  excludedNamespaces: []
+  certManager:
+    # Have cert-manager issue the certificate. Otherwise the webhook makes its own when it starts.
+    enabled: false
+    # An issuer that fills in ca.crt, such as {kind: ClusterIssuer, name: internal}. The default is self-signed.
+    issuerRef: {}
+  # Memory grows with the number of pods and Services in the cluster.
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+
+# What is injected.
+sidecar:
+  # A pod can override these with the annotation tidegate.io/resources. A CPU limit would throttle
+  # the gate just when it has the most to refuse.
+  resources:
+    requests: {cpu: 100m, memory: 64Mi}
+  # How long the application goes on serving once its pod is being deleted. It must outlast the time
+  # that kube-proxy and your load balancers take to drop an endpoint.
+  pauseSeconds: 5
+  # An image with `nft`, such as deploy/kubernetes/redirect.Dockerfile builds. It allows redirect mode.
+  redirectImage: ""
+
+# A gate of its own Deployment, in front of any address.
+edge:
+  enabled: false
+  # Such as shop.shop.svc:80
+  upstream: ""
+  replicas: 2
+  # A ConfigMap in the release's namespace, with the key tidegate.yaml. The default is the built-in policy.
+  policy: ""
+  # The lowest policy version that a new pod accepts. Raise it with the policy.
+  minVersion: 1
+  # A kubernetes.io/tls Secret. With one, the gate serves TLS.
+  tlsSecret: ""
+  # More flags of `tidegate run`, such as [--trusted-proxies=private]
+  extraArgs: []
+  service:
+    # With LoadBalancer or NodePort the traffic policy is Local, so that the gate sees clients' addresses.
+    type: ClusterIP
+    # The default is 80, or 443 with TLS.
+    port: null
+    annotations: {}
+  resources:
+    requests: {cpu: 250m, memory: 128Mi}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+
+# For the Prometheus Operator: scrapes the sidecars of all namespaces, and this chart's own pods.
+podMonitor:
+  enabled: false
+  # Those that your Prometheus selects PodMonitors by.
+  labels: {}
+
+# Limits what may connect to this chart's own pods.
+networkPolicy:
+  enabled: false
+  # Who may reach the admin port, as NetworkPolicy peers. The default is the release's namespace.
+  adminFrom:
+    - podSelector: {}
