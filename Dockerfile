@@ -1,0 +1,39 @@
+# The gate and tidegate-kube, with the few libraries that they need and nothing else.
+
+ARG RUST_IMAGE=rust:1-slim-bookworm
+
+FROM ${RUST_IMAGE} AS build
+LABEL tidegate.stage=build
+RUN apt-get update && apt-get install -y --no-install-recommends cmake g++ make
+WORKDIR /source
+COPY . .
+# Built apart, so that neither gets the features that the other asks of a shared dependency.
+RUN cargo build --release --locked -p tidegate \
+    && cargo build --release --locked -p tidegate-kube \
+    && mkdir /binaries && cp target/release/tidegate target/release/tidegate-kube /binaries \
+    && rm -r target
+
+FROM ${RUST_IMAGE} AS root
+LABEL tidegate.stage=root
+COPY --from=build /binaries /root-fs/usr/local/bin
+COPY LICENSE /root-fs/usr/share/doc/tidegate/
+# The package records let scanners see which libraries these are.
+RUN ldd /root-fs/usr/local/bin/* | grep -oE '/[^ ]+\.so[^ ]*' | sort -u | xargs cp --parents -L -t /root-fs \
+    && cp --parents -L -t /root-fs /etc/os-release /etc/ssl/certs/ca-certificates.crt \
+        /usr/share/doc/libc6/copyright /usr/share/doc/libgcc-s1/copyright \
+    && mkdir -p /root-fs/var/lib/dpkg/status.d /state \
+    && dpkg --status libc6 >/root-fs/var/lib/dpkg/status.d/libc6 \
+    && dpkg --status libgcc-s1 >/root-fs/var/lib/dpkg/status.d/libgcc-s1
+
+FROM scratch
+COPY --from=root /root-fs /
+# A new volume takes its owner from here.
+COPY --from=root --chown=65532:65532 /state /var/lib/tidegate
+ENV PATH=/usr/local/bin \
+    TIDEGATE_LISTEN=0.0.0.0:8080 \
+    TIDEGATE_STATE_DIR=/var/lib/tidegate
+USER 65532:65532
+EXPOSE 8080
+HEALTHCHECK --interval=5s --timeout=5s --start-period=10s CMD ["tidegate", "health"]
+ENTRYPOINT ["tidegate"]
+CMD ["run"]
