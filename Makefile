@@ -41,3 +41,4 @@ $(PYTHON_TOOLS)/pytest: tests/interop/requirements.txt
 	@touch $@
 
 include loadtest/loadtest.mk
+include deploy/deploy.mk

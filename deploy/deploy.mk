@@ -1,0 +1,45 @@
+# Tests of each way to deploy, on the real thing. Most need Docker and root; none needs an image registry.
+
+KUBE_TOOLS = .tools/kube/bin
+DEPLOY_TESTS = $(PYTHON_TOOLS)/pytest -s -x
+DEPLOY_PARTS = test-chart test-compose test-edge test-kubernetes test-install test-image
+
+.PHONY: test-deploy $(DEPLOY_PARTS) deploy-build deploy-tools
+
+test-deploy: ## The image, Compose, systemd, Kubernetes and cargo install
+	@$(MAKE) --no-print-directory -j1 $(DEPLOY_PARTS)
+
+test-chart: $(PYTHON_TOOLS)/pytest $(KUBE_TOOLS)/helm
+	$(DEPLOY_TESTS) tests/deploy/test_chart.py
+
+test-compose: deploy-build deploy-tools $(KUBE_TOOLS)/helm
+	tests/deploy/base-images machine app prometheus
+	$(DEPLOY_TESTS) tests/deploy/test_compose.py
+
+test-edge: deploy-build deploy-tools
+	tests/deploy/base-images machine app
+	$(DEPLOY_TESTS) tests/deploy/test_edge.py
+
+test-kubernetes: deploy-build deploy-tools $(KUBE_TOOLS)/helm
+	tests/deploy/base-images machine app pause
+	$(DEPLOY_TESTS) tests/deploy/test_kubernetes.py
+
+test-install: setup $(PYTHON_TOOLS)/pytest
+	$(DEPLOY_TESTS) tests/deploy/test_install.py
+
+test-image: deploy-tools $(KUBE_TOOLS)/helm
+	tests/deploy/base-images rust
+	$(DEPLOY_TESTS) tests/deploy/test_image.py
+
+# As `make test` builds, so that nothing is compiled twice. TIDEGATE_BINARIES names another folder.
+deploy-build: setup
+	$(if $(TIDEGATE_BINARIES),,cargo build --locked --workspace --all-targets)
+
+deploy-tools: $(PYTHON_TOOLS)/pytest
+	@scripts/need docker:docker.io debootstrap:debootstrap curl:curl nsenter:util-linux strip:binutils
+	@docker info >/dev/null || { echo "Please start the Docker engine" >&2; exit 1; }
+
+$(KUBE_TOOLS)/helm:
+	@command -v micromamba >/dev/null || { echo "Please install micromamba" >&2; exit 1; }
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/kube --override-channels --channel conda-forge \
+		etcd kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm=4 docker-compose=5

@@ -1,0 +1,3 @@
+# Stands in for the image that holds a pod's namespaces.
+FROM tidegate-test/debian
+CMD ["sleep", "infinity"]

@@ -1,0 +1,119 @@
+"""docs/edge.md on a machine that has booted systemd: each test goes on from the one before."""
+
+import json
+import re
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from cluster import machine
+from shell import ROOT, Shell, quoted, until
+from traffic import traffic
+
+PAGE = "edge.md"
+
+BOOT = "sh -c 'mount -t cgroup2 none /sys/fs/cgroup && mount --make-rshared / && exec /lib/systemd/systemd'"
+
+
+@dataclass
+class Server:
+    root: Shell
+    # This machine's programs, in the server's network.
+    client: Shell
+    authority: str
+
+    def property(self, name: str) -> str:
+        return self.root(f"systemctl show tidegate --value --property {name}")
+
+
+@pytest.fixture(scope="module")
+def server(binaries: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
+    folder, host = tmp_path_factory.mktemp("edge"), Shell()
+    options = (
+        f"--env container=docker --workdir /checkout -v {quoted(folder)}:/checkout"
+        f" -v {quoted(ROOT / 'deploy')}:/checkout/deploy:ro"
+        f" -v {quoted(binaries)}:/checkout/target/release:ro"
+    )
+    with machine(options, BOOT) as (container, through):
+        app = host(
+            f"docker run --detach --network container:{container} tidegate-test/app"
+            " gunicorn --bind 127.0.0.1:3000 --threads 16 httpbin:app"
+        )
+        try:
+            root = Shell(through=["docker", "exec", "--interactive", container])
+            until("the boot", lambda: root("systemctl is-active multi-user.target"))
+            until("the application", lambda: root("curl -sf 127.0.0.1:3000/get"))
+            root(
+                "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost"
+                " -addext subjectAltName=DNS:localhost -keyout privkey.pem -out fullchain.pem"
+            )
+            yield Server(root, Shell(through=through), str(folder / "fullchain.pem"))
+        finally:
+            host(f"docker rm --force {app}")
+
+
+def test_it_serves_tls_on_port_443_without_root(server: Server) -> None:
+    server.root.follow(PAGE, "Run it under systemd")
+    get = "curl -sf --cacert fullchain.pem https://localhost/get?show_env=1"
+    assert json.loads(server.root(get))["headers"]["X-Forwarded-Proto"] == "https"
+    assert server.root(f"ps -o user= -p {server.property('MainPID')}") == "tidegate"
+    assert '"shop"' in server.root("curl -sf 127.0.0.1:9180/status")
+
+
+def test_systemd_finds_the_unit_sound_and_hardened(server: Server) -> None:
+    assert server.root("systemd-analyze verify tidegate.service 2>&1") == ""
+    report = server.root("systemd-analyze security tidegate --threshold 20")
+    print("\n" + report.splitlines()[-1])
+    inside = f"nsenter --mount --target {server.property('MainPID')}"
+    assert "Read-only" in server.root.refusal(f"{inside} touch /etc/tidegate/new")
+
+
+def test_upgrades_drop_no_connection(server: Server) -> None:
+    drip = "https://localhost/drip?duration=20&numbytes=40&delay=0"
+    curl = ["curl", "-sfN", "--cacert", server.authority, drip]
+    with (
+        traffic(server.client, "https://localhost/get", 8, server.authority) as outcomes,
+        subprocess.Popen([*server.client.through, *curl], stdout=subprocess.PIPE) as download,
+    ):
+        assert download.stdout and download.stdout.read(1) == b"*"
+        processes = {server.property("MainPID")}
+        for _ in range(3):
+            server.root.follow(PAGE, "Upgrade")
+            processes.add(server.property("MainPID"))
+        assert download.stdout.read() == b"*" * 39
+    assert set(outcomes) == {"200"}
+    assert len(processes) == 4
+    newest = server.property("MainPID")
+    until("the old ones to end", lambda: server.root("pgrep -x tidegate") == newest)
+    assert server.root(f"readlink /proc/{newest}/exe") == "/usr/local/bin/tidegate"
+    assert server.property("NRestarts") == "0"
+
+
+def test_a_failed_upgrade_is_reported_and_changes_nothing(server: Server) -> None:
+    before = server.property("MainPID")
+    for damage in [
+        "install /bin/false /usr/local/bin/tidegate",
+        "chmod 0 /etc/tidegate/tls/privkey.pem",
+    ]:
+        server.root(damage)
+        server.root.refusal("systemctl reload tidegate")
+        assert server.property("MainPID") == before
+        server.root("curl -sf --cacert fullchain.pem https://localhost/get")
+        server.root("install target/release/tidegate /usr/local/bin/")
+    cause = re.compile("upgrade failed.*privkey.pem")
+    until("the cause", lambda: cause.search(server.root("journalctl -u tidegate")))
+    server.root("chmod 640 /etc/tidegate/tls/privkey.pem")
+
+
+def test_systemd_restarts_a_successor_that_dies_while_the_old_process_lives(server: Server) -> None:
+    hold = "exec 3<>/dev/tcp/127.0.0.1/443 && systemctl reload tidegate"
+    crash = "kill -9 $(systemctl show tidegate --value --property MainPID)"
+    noticed = (
+        "until [ $(systemctl show tidegate --value --property NRestarts) = 1 ]; do sleep 0.2; done"
+    )
+    server.root(f"{hold} && {crash} && {noticed}")
+    until("the gate", lambda: server.root("tidegate health"))
+    server.root("systemctl stop tidegate")
+    assert server.property("Result") == "success"
