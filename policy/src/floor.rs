@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::classify::Classified;
 use crate::document::{Floor, Policy, Route};
 use crate::pacer::Pacer;
 use crate::quantity::Rate;
@@ -40,16 +41,17 @@ impl Floors {
     pub fn take(
         &self,
         now: Moment,
-        route: &Route,
+        classified: &Classified<'_>,
         is_busy: impl FnOnce() -> bool,
     ) -> Result<bool, Refusal> {
+        let route = classified.route;
         let Some((Floor { min, target, max }, used)) = route
             .floor
             .and_then(|floor| Some((floor, self.0.get(&route.name)?)))
         else {
             return Ok(false);
         };
-        let is_guaranteed = take(&used.min, now, min).is_ok();
+        let is_guaranteed = !classified.is_ambiguous && take(&used.min, now, min).is_ok();
         // Guaranteed requests count against the higher rates, which never refuse them.
         let within = |pacer: &Pacer, rate: Option<Rate>| match rate {
             None => Ok(()),

@@ -32,6 +32,8 @@ pub(super) struct Usage {
     pub count: AtomicU64,
     pub soft_pace: Pacer,
     pub hard_pace: Pacer,
+    /// What protected classes alone have used.
+    pub protected_pace: Pacer,
     reading: Mutex<Reading>,
 }
 

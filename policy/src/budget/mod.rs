@@ -214,7 +214,20 @@ impl Budgets {
             });
         }
         if let Some((meter, bytes)) = self.counted(Dimension::DiskIo).zip(costs.io) {
-            if !self.wait(meter, class, IO_STEP).is_zero() {
+            // One large request runs up a long debt, which must not lock protected work out.
+            // What that takes meanwhile is repaid by the other classes.
+            let has_room = if class.is_protected() {
+                let pace = &meter.usage.protected_pace;
+                pace.take(
+                    self.clock.now(),
+                    meter.hard_cost(bytes),
+                    tolerance(class, IO_STEP),
+                )
+                .is_ok()
+            } else {
+                self.wait(meter, class, IO_STEP).is_zero()
+            };
+            if !has_room {
                 return Err(spent(Resource::DiskIo));
             }
             self.flow(meter, bytes, IO_STEP);

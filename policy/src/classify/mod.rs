@@ -48,6 +48,8 @@ pub struct Classified<'a> {
     pub class: Class,
     /// The classes of all readings. The quotas of each apply.
     pub classes: ClassSet,
+    /// Its readings lead to different routes, so it earns no route's floor.
+    pub is_ambiguous: bool,
     pub health: bool,
     pub scope: Scope<'a>,
     /// A scope's header came from a peer that is not in its `from`.
@@ -78,6 +80,7 @@ impl Policy {
         };
         let (scope, ignored_scope_header) = scope::read(self, facts);
         Classified {
+            is_ambiguous: verdict.is_ambiguous || !complete,
             route,
             class: class.unwrap_or(route.class),
             classes,
@@ -200,20 +203,23 @@ struct Verdict<'a> {
     route: Option<&'a Route>,
     class: Option<Class>,
     classes: ClassSet,
+    is_ambiguous: bool,
 }
 
 impl<'a> Verdict<'a> {
     fn consider(&mut self, policy: &'a Policy, index: usize) {
         let route = &policy.routes()[index];
-        // A pool binds whatever the class. Between equals, a named route beats the fallback, and
-        // then the earlier reading stands.
+        // A pool or another restriction binds whatever the class. Between equals, a named route
+        // beats the fallback, and then the earlier reading stands.
         let rank = |route: &Route| {
             (
                 route.pool.is_some(),
+                route.is_restricted(),
                 route.class,
                 route.index + 1 < policy.routes().len(),
             )
         };
+        self.is_ambiguous |= self.route.is_some_and(|held| held.index != index);
         if self.route.is_none_or(|held| rank(route) > rank(held)) {
             self.route = Some(route);
         }

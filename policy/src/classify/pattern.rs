@@ -184,6 +184,13 @@ fn pattern(text: &str) -> Result<String, Invalid> {
             "use `*` or `{name}` for one segment, `**` for any number, and a list for alternatives";
         return Err(unusable(text, "looks like a regular expression", fix));
     }
+    if text.contains("/:") {
+        return Err(unusable(
+            text,
+            "has a `:name` segment, which would match only itself",
+            "write `{name}`, and put the pattern in quotes",
+        ));
+    }
     rooted(text)?;
     path_text(text)?;
     if text.matches("**").count() > text.split('/').any(|segment| segment == "**").into() {

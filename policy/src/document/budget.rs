@@ -126,6 +126,8 @@ keywords!(
         Attachments = "attachments",
         Messages = "messages",
         CriticalMetadata = "critical_metadata",
+        /// Never stopped: for reads that are sent as POST, such as GraphQL queries and gRPC calls.
+        None = "none",
     }
 );
 
@@ -216,10 +218,11 @@ fn absolute_path(text: &str) -> Result<String, Invalid> {
 checked_text!(HttpUrl, http_url, { "type": "string", "pattern": "^http://" });
 
 fn http_url(text: &str) -> Result<String, Invalid> {
-    let is_plain = |url: http::Uri| {
-        url.scheme_str() == Some("http")
-            && url.authority().is_some_and(|at| !at.as_str().contains('@'))
+    let is_usable = |at: &http::uri::Authority| {
+        at.port().is_some() && !at.as_str().contains('@') || at.as_str() == at.host()
     };
+    let is_plain =
+        |url: http::Uri| url.scheme_str() == Some("http") && url.authority().is_some_and(is_usable);
     if text.parse().is_ok_and(is_plain) {
         return Ok(text.to_owned());
     }
@@ -272,6 +275,10 @@ impl FromStr for Amount {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
+        if text.ends_with("b/s") || text.ends_with("bit/s") || text.ends_with("bps") {
+            let fix = "write bytes with a capital B: 100 megabits a second is `12.5MB/s`";
+            return Err(Invalid::new(format!("{} may mean bits", quoted(text)), fix));
+        }
         let bytes = |text: &str| Some(text.parse::<Size>().ok()?.0 as f64);
         let per_second = |rate: Rate| f64::from(rate.count()) / rate.per().as_secs_f64();
         let readings = [

@@ -165,22 +165,36 @@ impl JsonSchema for Degrades {
     }
 }
 
-/// Words that mark a header or a parameter as a credential.
-const CREDENTIAL_WORDS: &str = "apikey assertion auth authentication authorization cert certificate \
-    cookie credential csrf csrftoken jwt key password secret session sessionid sig signature ssl tls token xsrf";
+/// Words that mark a header or a parameter as a credential, or as naming a user or a method.
+const CREDENTIAL_WORDS: &str = "assertion auth authentication authorization cert certificate jwt key \
+    method sid sig ssl tls user";
+/// The same, also inside a longer word.
+const CREDENTIAL_PARTS: &str =
+    "apikey cookie credential csrf passw secret sess signature token xsrf";
 
 /// Headers that say who is asking or being asked, or how the message is carried.
-const RESERVED_PREFIXES: &str = "host forwarded x-forwarded- x-real-ip x-original- x-rewrite- x-http-method \
-    x-method- origin tidegate- connection keep-alive proxy- upgrade http2- transfer- trailer content- \
+const RESERVED_PREFIXES: &str = "host forwarded x-forwarded- x-real-ip x-original- x-rewrite- \
+    origin tidegate- connection keep-alive proxy- upgrade http2- transfer- trailer content- \
     expect sec-websocket- grpc-";
 
 fn refuse_credential(name: &str) -> Result<(), Invalid> {
-    let mut words = name.split(|c: char| !c.is_ascii_alphanumeric());
-    if words.any(|word| {
-        CREDENTIAL_WORDS
-            .split(' ')
-            .any(|known| known.eq_ignore_ascii_case(word))
-    }) {
+    // `max_tokens` is a size.
+    let plain = name.to_ascii_lowercase().replace("tokens", "");
+    let spaced: String = name
+        .chars()
+        .flat_map(|c| [c.is_ascii_uppercase().then_some('-'), Some(c)])
+        .flatten()
+        .collect();
+    let mut words = [&plain, &spaced]
+        .into_iter()
+        .flat_map(|text| text.split(|c: char| !c.is_ascii_alphanumeric()));
+    if CREDENTIAL_PARTS.split(' ').any(|part| plain.contains(part))
+        || words.any(|word| {
+            CREDENTIAL_WORDS
+                .split(' ')
+                .any(|known| known.eq_ignore_ascii_case(word))
+        })
+    {
         let message = format!(
             "{} looks like a credential, which `degrade` cannot touch",
             quoted(name)
@@ -215,7 +229,7 @@ checked_text!(
 
 fn field_name(text: &str) -> Result<String, Invalid> {
     let name = text.parse::<super::Header>()?.0.as_str().to_owned();
-    refuse_credential(&name)?;
+    refuse_credential(text)?;
     let usual = name.replace('_', "-");
     if usual == "te"
         || RESERVED_PREFIXES

@@ -94,6 +94,20 @@ pub struct Route {
     pub storage: Option<StorageClass>,
 }
 
+impl Route {
+    /// Whether it holds its requests to anything that another route might not.
+    pub(crate) fn is_restricted(&self) -> bool {
+        self.memory.or(self.io).is_some()
+            || self
+                .storage
+                .is_some_and(|class| class < StorageClass::Messages)
+            || self
+                .floor
+                .is_some_and(|floor| floor.target.or(floor.max).is_some())
+            || !self.degrade.0.is_empty()
+    }
+}
+
 /// Reads any YAML or JSON file within a policy's limits. A `T` that takes any value, such as
 /// `serde_json::Value`, gets each scalar as the string that was written.
 pub fn read<T: DeserializeOwned>(text: &str) -> Result<T, Faults> {

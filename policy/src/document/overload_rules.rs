@@ -7,7 +7,7 @@ use super::degrade::{Degrade, MAX_LEVEL};
 use super::model::RouteEntry;
 use super::rules::Rules;
 use super::tree::Node;
-use super::{DEFAULT, Dimension, MAX_BUDGETS};
+use super::{DEFAULT, Dimension, MAX_BUDGETS, Unit};
 use crate::class::Class;
 
 impl Rules<'_, '_> {
@@ -117,6 +117,15 @@ impl Rules<'_, '_> {
                 at.get("hard"),
                 message,
                 format!("write it like {}", examples.join(" or ")),
+            );
+        } else if budget.sensor.is_none()
+            && budget.hard.unit == Unit::Count
+            && budget.hard.value < 1.0
+        {
+            self.fault(
+                at.get("hard"),
+                "capacity cannot scale to zero",
+                "use at least 1",
             );
         } else if budget
             .soft

@@ -79,6 +79,25 @@ pub(super) fn find(policy: &Policy, root: &Node, report: &mut Report) {
         );
         warn(at.get("storage"), Some(invalid));
     }
+    let shed_order = policy.shed_order().unwrap_or(&Class::SHED_ORDER);
+    for (route, at) in policy.routes.iter().zip(root.get("routes").items()) {
+        let shed_from = shed_order
+            .iter()
+            .position(|class| *class == route.class)
+            .map(|place| place.min(2) + 1);
+        let is_too_late = |step: &&super::Degrade| {
+            step.respond.is_none()
+                && shed_from.is_some_and(|level| usize::from(step.level) >= level)
+        };
+        let invalid = route.degrade.0.iter().find(is_too_late).map(|step| {
+            let message = format!(
+                "`{}` may be refused at level {} before it is degraded",
+                route.class, step.level
+            );
+            Invalid::new(message, "use a lower level, a higher class or `respond`")
+        });
+        warn(at.get("degrade"), invalid);
+    }
     let used: HashSet<_> = policy
         .routes
         .iter()

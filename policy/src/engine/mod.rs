@@ -183,9 +183,10 @@ impl Engine {
 
         let mut gate = gates.upstreams[upstream].clone();
         let budgets = self.budgets.load();
+        let mut is_guaranteed = false;
         let checked = self.quotas.spend(classified, now).and_then(|()| {
             let is_busy = || gate.is_contended() || self.brownout(policy, route) > 0;
-            let is_guaranteed = gates.floors.take(now, route, is_busy)?;
+            is_guaranteed = gates.floors.take(now, classified, is_busy)?;
             if is_guaranteed {
                 guarantee(&mut request, route);
             }
@@ -209,6 +210,7 @@ impl Engine {
             is_session,
             observed,
             observes,
+            is_guaranteed,
             brownout,
             costs: Costs::of(route)
                 .map(|costs| Box::new((Arc::clone(&budgets), costs, classified.class))),

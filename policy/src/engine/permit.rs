@@ -21,6 +21,7 @@ pub struct Permit {
     pub(super) observed: Option<Refusal>,
     /// The memory that its route declares.
     pub(super) held: Option<Held>,
+    pub(super) is_guaranteed: bool,
     discount: Duration,
 }
 
@@ -32,6 +33,7 @@ impl Permit {
             pool: None,
             observed: None,
             held: None,
+            is_guaranteed: false,
             discount: Duration::ZERO,
         }
     }
@@ -75,6 +77,11 @@ impl Permit {
     /// The brownout level for this request, from 0 to 3.
     pub fn brownout(&self) -> u8 {
         self.seat.brownout
+    }
+
+    /// It is within its route's floor, so brownout must not take it away by other means.
+    pub fn is_guaranteed(&self) -> bool {
+        self.is_guaranteed
     }
 
     pub fn flow(&self) -> FlowId {

@@ -25,6 +25,7 @@ pub(super) struct Passage {
     pub is_session: bool,
     pub observed: Option<Refusal>,
     pub observes: bool,
+    pub is_guaranteed: bool,
     /// The level that the policy or a sensor imposes.
     pub brownout: u8,
     /// To be charged once the request has its seat, with the class that its route gave it.
@@ -53,6 +54,7 @@ impl Passage {
             return self.enter(onward, now, request);
         }
         (permit.pool, permit.observed) = (self.pool, self.observed);
+        permit.is_guaranteed = self.is_guaranteed;
         permit.seat.brownout = permit.seat.brownout.max(self.brownout);
         if let Some((budgets, costs, class)) = self.costs.as_deref() {
             match budgets.charge(*costs, *class) {

@@ -9,6 +9,9 @@ use crate::class::Class;
 
 const CLASSES: usize = Class::ALL.len();
 
+/// A learned limit is small while the gate is idle, and a share of it would refuse healthy work.
+const FAILOVER_BASE: u32 = 80;
+
 /// Whether a class may take one more seat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Room {
@@ -148,9 +151,13 @@ impl Seats {
         // Rounding up must leave one seat to share, and defaults leave at least half.
         let mut left = max.saturating_sub(1);
         for (index, class) in settings.classes.iter().enumerate() {
-            let ceilings = class.ceiling.into_iter().chain(class.failover_ceiling);
+            let declared = class.ceiling.map(|share| share.of(limit.into()));
+            let in_failover = class
+                .failover_ceiling
+                .map(|share| share.fraction() * f64::from(limit.max(max.min(FAILOVER_BASE))));
+            let ceilings = declared.into_iter().chain(in_failover);
             self.ceiling[index] = ceilings
-                .map(|share| (share.of(limit.into()) as u32).max(1))
+                .map(|share| (share as u32).max(1))
                 .min()
                 .unwrap_or(u32::MAX);
             self.reserve[index] = match class.reserve {

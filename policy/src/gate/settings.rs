@@ -49,7 +49,7 @@ pub(crate) struct ClassSettings {
     pub reserve: Reserve,
     pub ceiling: Option<Share>,
     /// A second ceiling, during a failover.
-    pub failover_ceiling: Option<Share>,
+    pub failover_ceiling: Option<Percent>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -89,7 +89,7 @@ impl Settings {
             failover_ceiling: FAILOVER_CEILINGS
                 .iter()
                 .find(|(limited, _)| *limited == class && policy.is_failing_over())
-                .map(|(_, share)| Share::Percent(*share)),
+                .map(|(_, share)| *share),
         });
         let closed = capacity
             .failover_reserve

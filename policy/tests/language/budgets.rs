@@ -287,3 +287,53 @@ fn observe_mode_counts_what_budgets_and_brownout_would_refuse() {
         ("queue_depth", 0)
     );
 }
+
+#[test]
+fn one_huge_request_does_not_lock_protected_work_out_of_its_io() {
+    let bench = Bench::new(
+        "budgets: [{resource: disk_io, hard: 10MiB/s}]
+routes:
+  - {name: revoke, match: {path: /revoke}, class: critical_security, io: 4KiB}
+  - {name: export, match: {path: /export}, class: bulk, io: 1GiB}",
+    );
+    assert_eq!(
+        ["/export", "/export", "/revoke"].map(|path| bench.ask("GET", path).is_ok()),
+        [true, false, true]
+    );
+}
+
+#[test]
+fn spelling_neither_earns_a_floor_nor_escapes_a_cost() {
+    let bench = Bench::new(
+        "brownout: 2
+budgets: [{resource: memory, soft: 1MiB, hard: 1500KiB}]
+routes:
+  - {name: backup, match: {prefix: /backup}, class: bulk, floor: {min: 1/min}}
+  - {name: export, match: {prefix: /export}, class: bulk}
+  - {name: sync, match: {prefix: /sync}, class: background}
+  - {name: render, match: {prefix: /render}, memory: 1MiB}",
+    );
+    assert_eq!(bench.ask("GET", "/backup/../export").err(), Some("policy"));
+    assert!(bench.ask("GET", "/backup/a%20b").unwrap().is_guaranteed());
+    let _held = bench.ask("GET", "/render").unwrap();
+    assert_eq!(bench.ask("GET", "/sync/../render").err(), Some("memory"));
+}
+
+#[test]
+fn a_full_disk_spares_a_route_that_stores_nothing() {
+    let bench = Bench::new(
+        &(routes("storage: none") + "budgets: [{resource: storage, hard: 90%, sensor: {disk: /}}]"),
+    );
+    bench.read(1.0);
+    assert_eq!(bench.classes_admitted("POST"), 5);
+}
+
+#[test]
+fn failover_leaves_an_idle_gate_room_for_some_bulk_work() {
+    assert!(
+        Bench::new(&(routes("") + "failover: true"))
+            .fill("/export")
+            .len()
+            >= 6
+    );
+}

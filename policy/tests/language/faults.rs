@@ -371,6 +371,15 @@ fn a_budget_must_be_measurable() {
             "routes: [{name: a, match: {path: /a}, floor: {‸min: 2/s, max: 1/s}}]",
             "out of order",
         ),
+        (
+            "budgets: [{resource: network_egress, hard: ‸100Mb/s}]",
+            "bits",
+        ),
+        ("budgets: [{resource: connections, hard: ‸0.5}]", "zero"),
+        (
+            "routes: [{name: a, match: {pattern: ‸/users/:id}}]",
+            "{name}",
+        ),
         ("brownout: ‸4", "no such level"),
     ]);
 }
@@ -389,6 +398,16 @@ fn degrade_cannot_touch_credentials_identity_or_protected_work() {
         ),
         (
             "degrade: {level: 1, query: {‸access_token: x}}",
+            "credential",
+        ),
+        (
+            "degrade: {level: 1, query: {‸accessToken: x}}",
+            "credential",
+        ),
+        ("degrade: {level: 1, query: {‸PHPSESSID: x}}", "credential"),
+        ("degrade: {level: 1, query: {‸_method: x}}", "credential"),
+        (
+            "degrade: {level: 1, headers: {‸X-Remote-User: x}}",
             "credential",
         ),
         ("degrade: {level: 1, headers: {‸Host: x}}", "identity"),

@@ -67,8 +67,11 @@ fn serve(
 
     let configured = upstreams.clone();
     let vet = move |policy: &_| service::upstreams_of(policy, &configured).map(drop);
-    let (rollout, policy) =
-        Rollout::start(&config.rollout, &entrances[0].0.place.to_string(), vet)?;
+    let listeners: Vec<_> = entrances
+        .iter()
+        .map(|(socket, _)| socket.place.to_string())
+        .collect();
+    let (rollout, policy) = Rollout::start(&config.rollout, &listeners, vet)?;
     let mut seed = [0; 32];
     getrandom::fill(&mut seed)
         .map_err(|error| miette!("the system gives no random bytes: {error}"))?;

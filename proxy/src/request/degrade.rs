@@ -1,12 +1,13 @@
 //! Applies a route's `degrade`.
 
 use bytes::Bytes;
-use http::StatusCode;
+use http::{Method, StatusCode, header};
 use tidegate_policy::document::{Degrade, Degrades};
 
 use super::Life;
 use crate::client::problem::{Problem, allow_origin};
 use crate::client::{self, Client};
+use crate::transport::fields;
 use crate::upstream::outbound::emit_brownout;
 
 impl<'a, C: Client> Life<'a, C> {
@@ -16,11 +17,26 @@ impl<'a, C: Client> Life<'a, C> {
             .filter(|steps| !steps.0.is_empty() && !self.classified.health)
     }
 
+    /// A fixed response would tell the client that a write had happened, so a route must ask for
+    /// that by naming the method. A call or a preflight could not read one.
+    fn takes_fixed_response(&self) -> bool {
+        let head = &self.request.head;
+        let is_read = [Method::GET, Method::HEAD].contains(&head.method);
+        (is_read || self.classified.route.matches.methods.is_some())
+            && !head
+                .headers
+                .contains_key(header::ACCESS_CONTROL_REQUEST_METHOD)
+            && !fields::has_content_type(&head.headers, "application/grpc")
+    }
+
     /// Sends the route's fixed response, if it has one for the level. True if it did.
     pub(super) fn answer_degraded(&mut self, level: impl FnOnce() -> u8) -> bool {
         let Some(steps) = self.steps() else {
             return false;
         };
+        if !self.takes_fixed_response() {
+            return false;
+        }
         let level = level();
         let Some(fixed) = steps.at(level).and_then(|step| step.respond.as_ref()) else {
             return false;
@@ -54,7 +70,10 @@ impl<'a, C: Client> Life<'a, C> {
 
     /// The cheaper form of the request at this level, and the path and query that it makes.
     pub(super) fn rewrite(&self, level: u8) -> Option<(&'a Degrade, Vec<u8>)> {
-        let step = self.steps()?.at(level)?;
+        let step = self
+            .steps()?
+            .at(level)
+            .filter(|step| step.respond.is_none())?;
         self.meters.degraded("rewritten");
         Some((step, step.rewrite(self.request.path_and_query())))
     }

@@ -117,7 +117,9 @@ impl<C: Client> Life<'_, C> {
             .at_work(self.classified.class, self.arrived);
         let time_given = grpc::timeout(&request.head.headers);
         let policy = &self.in_force.policy;
-        if self.answer_degraded(|| service.engine.brownout(policy, route)) {
+        // Whether a request is within its floor shows only at admission.
+        if route.floor.is_none() && self.answer_degraded(|| service.engine.brownout(policy, route))
+        {
             return self.finish_answer().await;
         }
         let upstream = self.in_force.upstream(route);
@@ -132,7 +134,8 @@ impl<C: Client> Life<'_, C> {
             Err(Problem::Refused(refusal)) if refusal.resource.is_overload() => 1,
             _ => 0,
         };
-        if self.answer_degraded(|| level) {
+        let is_guaranteed = matches!(&admission, Ok(Some(permit)) if permit.is_guaranteed());
+        if !is_guaranteed && self.answer_degraded(|| level) {
             drop(admission);
             return self.finish_answer().await;
         }

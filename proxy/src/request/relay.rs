@@ -55,6 +55,7 @@ impl<C: Client> Relay<'_, '_, C> {
             let now = Instant::now();
             self.progress.pace.wake(now);
             self.seat.throttle.wake(now);
+            self.seat.throttle.is_wanted = self.seat.contended();
             if let Err(ending) = self.advance(cx, now).and_then(|()| self.check_time(now)) {
                 return Poll::Ready(ending);
             }

@@ -40,9 +40,10 @@ impl<'a> Seat<'a> {
         permit: Permit,
         route: &'a Route,
         upstream: &'a Upstream,
-        throttle: Throttle<'a>,
+        mut throttle: Throttle<'a>,
         is_health: bool,
     ) -> Self {
+        throttle.is_guaranteed = permit.is_guaranteed();
         Self {
             route,
             upstream,

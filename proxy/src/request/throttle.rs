@@ -19,6 +19,10 @@ pub struct Throttle<'a> {
     engine: &'a Engine,
     upstream: &'a str,
     class: Class,
+    /// It is within its route's floor.
+    pub is_guaranteed: bool,
+    /// Others wait for its seat, which a pause would only keep from them.
+    pub is_wanted: bool,
     since_pause: usize,
     paused_until: Option<Instant>,
     /// While it holds a transfer back: since when, and until when.
@@ -32,6 +36,8 @@ impl<'a> Throttle<'a> {
             engine,
             upstream,
             class,
+            is_guaranteed: false,
+            is_wanted: false,
             since_pause: 0,
             paused_until: None,
             holding: None,
@@ -73,9 +79,10 @@ impl<'a> Throttle<'a> {
             self.since_pause += bytes;
             if self.since_pause >= CHUNK_BYTES {
                 self.since_pause = 0;
-                self.paused_until = budgets
-                    .pauses(self.upstream, self.class)
-                    .then(|| now + TRICKLE_EVERY);
+                let pauses = !self.is_guaranteed
+                    && !self.is_wanted
+                    && budgets.pauses(self.upstream, self.class);
+                self.paused_until = pauses.then(|| now + TRICKLE_EVERY);
             }
         });
     }

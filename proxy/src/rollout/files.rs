@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use miette::miette;
@@ -86,6 +86,10 @@ pub fn replace(
     // A crash may have left one.
     let _ = fs::remove_file(draft);
     create(draft, bytes, 0o600)?;
+    if let Ok(old) = path.metadata() {
+        // Only root may give a file away, and anyone else keeps it as they made it.
+        let _ = std::os::unix::fs::chown(draft, Some(old.uid()), Some(old.gid()));
+    }
     fs::set_permissions(draft, permissions)?;
     fs::rename(draft, path)?;
     sync_parent(path)

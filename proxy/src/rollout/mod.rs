@@ -100,7 +100,7 @@ impl Rollout {
     /// `vet` says why a policy does not go with the configuration, if it does not.
     pub fn start(
         options: &Options,
-        listen: &str,
+        listeners: &[String],
         vet: impl Fn(&Policy) -> Result<(), String> + Send + 'static,
     ) -> miette::Result<(Self, Policy)> {
         let (sender, messages) = sync_channel(64);
@@ -111,7 +111,7 @@ impl Rollout {
             .state_dir
             .clone()
             .map(StateFolder::new)
-            .or_else(|| StateFolder::usual(listen));
+            .or_else(|| StateFolder::usual_among(listeners));
         let recorded = folder
             .as_ref()
             .map_or(Ok(None), StateFolder::read)
@@ -149,6 +149,9 @@ impl Rollout {
             let folder =
                 folder.ok_or_else(|| miette!("this user has no home folder; give --state-dir"))?;
             folder.create().into_diagnostic()?;
+            if recorded.is_none() {
+                tracing::info!(folder = %folder.path().display(), "no policy is recorded yet, so any version is accepted");
+            }
             if options.audit_log.is_none() {
                 log = AuditLog::InStateFolder(folder.path().join("audit.jsonl"));
             }

@@ -59,8 +59,16 @@ impl StateFolder {
         Self { path }
     }
 
+    /// That of any listener that has a record, so that adding one does not escape it.
+    pub fn usual_among(listeners: &[String]) -> Option<Self> {
+        let folders = || listeners.iter().filter_map(|listen| Self::usual(listen));
+        folders()
+            .find(|folder| folder.record_path().symlink_metadata().is_ok())
+            .or_else(|| folders().next())
+    }
+
     /// The platform's usual place, with a folder for each listen address.
-    pub fn usual(listen: &str) -> Option<Self> {
+    fn usual(listen: &str) -> Option<Self> {
         let name = listen.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_");
         let base = dirs::state_dir().or_else(dirs::data_local_dir)?;
         Some(Self::new(base.join("tidegate").join(name)))

@@ -30,6 +30,8 @@ pub struct Reloader {
     seen: Inputs,
     /// When `seen` is to be judged again, although it has not changed.
     again: Option<Instant>,
+    /// The record was there at the last look.
+    is_recorded: bool,
 }
 
 pub struct Watched {
@@ -91,6 +93,7 @@ impl Reloader {
             in_force: None,
             seen,
             again: None,
+            is_recorded: true,
         };
         this.status
             .update(|status| status.trusted_keys = ids(&keys));
@@ -142,6 +145,14 @@ impl Reloader {
     pub fn look(&mut self, asked: bool, audit: &AuditLog, apply: &impl Fn(Policy)) {
         let inputs = self.watched.read();
         let fresh = inputs != self.seen;
+        let was_recorded = std::mem::replace(
+            &mut self.is_recorded,
+            self.intake.folder.record_path().exists(),
+        );
+        if was_recorded && !self.is_recorded {
+            tracing::error!("the record of the policy has been removed: writing it again");
+            self.again = Some(Instant::now());
+        }
         if !fresh && !asked && self.again.is_none_or(|due| Instant::now() < due) {
             return;
         }

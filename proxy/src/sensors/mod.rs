@@ -9,7 +9,7 @@ use std::time::Duration;
 use tidegate_policy::budget::Budgets;
 use tidegate_policy::document::{Budget, Dimension, Source};
 use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::listen::roster::Roster;
 use crate::service::Service;
@@ -18,6 +18,7 @@ use crate::transport::wire::open_descriptors;
 const READ_EVERY: Duration = Duration::from_millis(250);
 /// A scrape is work for a backend that may be overloaded.
 const SCRAPE_EVERY: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(2);
 /// Past a soft limit on connections, one that has been idle this long is closed.
 const IDLE_UNDER_PRESSURE: Duration = Duration::from_secs(5);
 
@@ -110,13 +111,20 @@ async fn sample(budget: &Budget) -> (Result<Sample, String>, Duration) {
         && let Some(Source::Prometheus(url)) = sensor.source()
     {
         return (
-            prometheus::scrape(url, sensor).await.map(Sample::Level),
+            prometheus::scrape(url, sensor, budget.hard.unit).await,
             SCRAPE_EVERY,
         );
     }
     // A network file system can block for ever.
-    let budget = budget.clone();
-    let read = spawn_blocking(move || files::read(&budget)).await;
+    let owned = budget.clone();
+    let mut read = spawn_blocking(move || files::read(&owned));
+    let read = match timeout(TIMEOUT, &mut read).await {
+        Ok(read) => read,
+        Err(_) => {
+            tracing::warn!(budget = budget.name(), "the sensor's file does not answer");
+            read.await
+        }
+    };
     (
         read.unwrap_or_else(|error| Err(error.to_string())),
         READ_EVERY,

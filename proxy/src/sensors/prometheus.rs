@@ -1,24 +1,41 @@
 //! Reads one gauge from a Prometheus endpoint.
 
 use std::error::Error;
-use std::time::Duration;
 
 use http::{StatusCode, Uri};
 use pingora_core::protocols::http::v1::client::HttpSession;
 use pingora_core::protocols::l4::stream::Stream;
 use pingora_http::RequestHeader;
-use tidegate_policy::document::{Name, Sensor};
+use tidegate_policy::document::{Name, Sensor, Unit};
 use tokio::net::TcpStream;
 
-const TIMEOUT: Duration = Duration::from_secs(2);
+use super::{Sample, TIMEOUT};
+
 const MAX_PAGE_BYTES: usize = 16 * 1024 * 1024;
 
-pub async fn scrape(url: &str, sensor: &Sensor) -> Result<f64, String> {
+pub async fn scrape(url: &str, sensor: &Sensor, unit: Unit) -> Result<Sample, String> {
     let page = tokio::time::timeout(TIMEOUT, fetch(url)).await;
     let page = page.map_err(|_| format!("{url} gave no answer in {TIMEOUT:?}"))?;
     let page = page.map_err(|error| format!("{url}: {error}"))?;
-    sum(&String::from_utf8_lossy(&page), sensor)
-        .ok_or_else(|| format!("there is no value for {sensor}"))
+    sample(&String::from_utf8_lossy(&page), sensor, unit)
+}
+
+fn sample(page: &str, sensor: &Sensor, unit: Unit) -> Result<Sample, String> {
+    let total = sum(page, sensor).ok_or_else(|| format!("there is no value for {sensor}"))?;
+    let name = sensor.gauge.as_ref().map_or("", Name::as_str);
+    let is_counter = page
+        .lines()
+        .any(|line| line.split_whitespace().eq(["#", "TYPE", name, "counter"]));
+    match unit {
+        _ if !is_counter => Ok(Sample::Level(total)),
+        Unit::PerSecond | Unit::BytesPerSecond => Ok(Sample::Total {
+            total,
+            per_unit: 1.0,
+        }),
+        _ => Err(format!(
+            "{name} is a counter, which only grows: give its budget a rate"
+        )),
+    }
 }
 
 async fn fetch(url: &str) -> Result<Vec<u8>, Box<dyn Error + Send + Sync>> {
@@ -92,6 +109,20 @@ lag_total 4000
 vllm:waiting 5.0
 broken NaN
 "#;
+
+    #[test]
+    fn a_counter_is_read_as_a_rate_or_not_at_all() {
+        let sensor = tidegate_policy::document::read("{gauge: sent_total}").unwrap();
+        let read = |unit| sample("# TYPE sent_total counter\nsent_total 5e9\n", &sensor, unit);
+        assert_eq!(
+            read(Unit::BytesPerSecond),
+            Ok(Sample::Total {
+                total: 5e9,
+                per_unit: 1.0
+            })
+        );
+        assert!(read(Unit::Bytes).is_err());
+    }
 
     #[test]
     fn the_matching_series_of_exactly_that_gauge_are_added_up() {

@@ -193,3 +193,41 @@ async fn failover_opens_the_reserve_and_keeps_sessions() {
         (&1.into(), &true.into())
     );
 }
+
+#[tokio::test]
+async fn a_fixed_response_stands_in_for_no_write_and_no_floor() {
+    let policy = "brownout: 1
+routes:
+  - {name: tips, match: {path: /tips}, degrade: {level: 1, respond: {body: fixed}}}
+  - {name: cover, match: {path: /cover}, floor: {min: 1/h}, degrade: {level: 1, respond: {body: fixed}}}";
+    let (gate, _origin) = gate_with_policy(policy).await;
+    for (line, is_fixed) in [
+        ("GET /tips", true),
+        ("POST /tips", false),
+        ("GET /cover", false),
+        ("GET /cover", false),
+        ("GET /cover", true),
+    ] {
+        assert_eq!(
+            gate.send(line, &[]).await.text() == "fixed",
+            is_fixed,
+            "{line}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_paused_transfer_does_not_sit_on_a_seat_that_is_wanted() {
+    let policy = "capacity: {concurrency: 1}
+routes: [{name: export, match: {prefix: /export}, class: bulk}, {name: page, match: {path: /}, max_wait: 25s}]
+";
+    let (gate, _origin) = gate_with_policy(policy).await;
+    let mut client = gate.client(true).await;
+    let download = client
+        .begin(request("GET /export/bytes?20000000", &[]))
+        .await
+        .unwrap();
+    gate.publish(2, &format!("{policy}brownout: 2")).await;
+    tokio::spawn(download.into_body().collect());
+    assert_eq!(gate.send("GET /", &[]).await.status, 200);
+}

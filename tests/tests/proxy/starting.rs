@@ -88,3 +88,45 @@ async fn a_mistake_in_the_configuration_file_names_the_key() {
         );
     }
 }
+
+#[tokio::test]
+async fn the_record_outlives_its_removal_and_another_listener() {
+    let Signed(folder) = Signed::new("service: a\nversion: 2\n").await;
+    let flags = |listeners: &str| {
+        format!(
+            "--upstream 127.0.0.1:9 --policy policy.yaml --trust key.pub.pem --listen {listeners}"
+        )
+    };
+    let run = async |flags: String| {
+        Gate::run_in(folder.path(), &flags.split(' ').collect::<Vec<_>>())
+            .await
+            .unwrap()
+    };
+    let first = run(flags("unix:a.sock")).await;
+    let record = folder
+        .path()
+        .join(".local/state/tidegate/unix_a.sock/policy.record");
+    std::fs::remove_file(&record).unwrap();
+    tidegate_tests::until("the record", async || record.exists()).await;
+    first.signal(nix::sys::signal::Signal::SIGKILL);
+    { first }.exit().await;
+
+    std::fs::write(
+        folder.path().join("policy.yaml"),
+        "service: a\nversion: 1\n",
+    )
+    .unwrap();
+    let mut sign = tidegate_tests::tidegate(folder.path());
+    assert!(
+        sign.args("policy sign policy.yaml --key key.pem".split(' '))
+            .output()
+            .await
+            .unwrap()
+            .status
+            .success()
+    );
+    assert_eq!(
+        run(flags("unix:b.sock,unix:a.sock")).await.status().await["policy"]["version"],
+        2
+    );
+}

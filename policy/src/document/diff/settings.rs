@@ -71,6 +71,9 @@ fn scopes(old: &Policy, new: &Policy, changes: &mut Changes) {
         };
         let weakens = match sources {
             [Some(_), None] => Some("these requests become anonymous"),
+            [None, Some(after)] if after.from.iter().any(|network| network.is_everyone()) => {
+                Some("any client may name the scope")
+            }
             [Some(before), Some(after)] if !covered(after, before) => {
                 Some("more peers may name the scope")
             }
