@@ -47,6 +47,8 @@ enum Command {
     Key(commands::key::Args),
     /// Check, sign, verify, explain and compare policies
     Policy(commands::policy::Args),
+    /// Show what a policy does under overload, in virtual time
+    Simulate(commands::simulate::Args),
     /// Print a shell's completion script
     Completions(commands::completions::Args),
 }
@@ -65,6 +67,7 @@ fn main() -> miette::Result<()> {
         Command::Init(args) => commands::init::run(args),
         Command::Key(args) => commands::key::run(args),
         Command::Policy(args) => commands::policy::run(args),
+        Command::Simulate(args) => commands::simulate::run(&args),
         Command::Completions(args) => commands::completions::run(args, Cli::command()),
     }
 }

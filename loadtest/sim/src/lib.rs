@@ -5,6 +5,7 @@
 
 pub mod backend;
 pub mod built_in;
+mod fit;
 pub mod scenario;
 pub mod score;
 pub mod simulator;

@@ -29,6 +29,9 @@ const DEBT_LASTS: Duration = Duration::from_secs(10);
 /// An overflowing flow may still queue this many, which keeps the seats busy between its arrivals.
 const MIN_ROOM: usize = 4;
 
+/// A flow stops overflowing once none of its waiters has been late for this long.
+const OVERFLOW_LASTS: Duration = Duration::from_secs(3);
+
 /// Fewer waiting flows than this are no crowd.
 const CROWD: usize = 16;
 
@@ -62,8 +65,9 @@ struct Flow {
     metered_until: Moment,
     waiting: usize,
     turn: Turn,
-    /// How many may wait, from the flow's first expiry until its queue empties.
+    /// How many may wait, while the flow overflows, and when it last showed that it does.
     room: Option<usize>,
+    overflowed: Moment,
 }
 
 impl Flow {
@@ -127,9 +131,10 @@ impl Lane {
     }
 
     /// Marks a flow that has waiters as sending more than it is served.
-    pub fn overflow(&mut self, flow: FlowId) {
+    pub fn overflow(&mut self, now: Moment, flow: FlowId) {
         if let Some(flow) = self.flows.get_mut(&flow.0) {
             flow.room.get_or_insert(flow.waiting.max(MIN_ROOM));
+            flow.overflowed = now;
         }
     }
 
@@ -173,8 +178,10 @@ impl Lane {
         self.waiters.remove(&(id.0, order));
         self.update(now, id, 1, |flow| {
             flow.waiting -= 1;
+            if matches!(exit, Exit::Expired | Exit::Late) {
+                flow.overflowed = now;
+            }
             flow.room = match (flow.room, exit) {
-                _ if flow.waiting == 0 => None,
                 (_, Exit::Expired) => Some(flow.room.unwrap_or(usize::MAX).min(flow.waiting)),
                 (Some(room), Exit::Late) => Some(room - 1),
                 (Some(room), Exit::Prompt) => Some(room + 1),
@@ -263,6 +270,7 @@ impl Lane {
             flow.used += span * f64::from(flow.metered) / flow.weight;
             flow.metered_until = now;
         }
+        flow.room = flow.room.filter(|_| now - flow.overflowed < OVERFLOW_LASTS);
         change(flow);
         self.highest_tag = self.highest_tag.max(flow.used);
         if flow.waiting > 0 {

@@ -193,7 +193,7 @@ impl Queue {
             entry.expires = until;
             self.by_expiry.insert((until, slot));
             let request = entry.request;
-            self.lane_mut(now, &request).overflow(request.flow);
+            self.lane_mut(now, &request).overflow(now, request.flow);
         }
     }
 

@@ -75,6 +75,7 @@ pub(super) struct Hold {
     /// The limit after the last probe, and when that was.
     settled: f64,
     since: Moment,
+    reviewed: Point,
     confirmations: i32,
     foreign_findings: u32,
     /// How far the baseline stands above its lowest.
@@ -123,6 +124,7 @@ impl Hold {
         demand: &Demand,
         latency: f64,
     ) -> Option<Cause> {
+        self.reviewed = seen;
         if limit + 0.5 < STARVED_BELOW * self.claim {
             return Some(if demand.is_within_capacity() {
                 Cause::Congested
@@ -181,7 +183,13 @@ impl Hold {
             0
         };
 
-        let width = (finding.log_width + shift)
+        // A check that changes little leaves the width as the many samples before it had it.
+        let log_width = if cause == Cause::Due && shift.abs() < 2.0 * CONFIRMS {
+            self.reviewed.width().ln()
+        } else {
+            finding.log_width
+        };
+        let width = (log_width + shift)
             .exp()
             .clamp(0.1, finding.top.level().max(0.1));
         self.settled = limit_for(width);
@@ -229,7 +237,7 @@ impl Hold {
             _ if !finding.reached_bottom => seen.min(0.0),
             Kind::Foreign => seen.min(0.0),
             // Too low a baseline would stall the climb, and too high a one costs little.
-            Kind::Own if climbs => finding.top.excess.clamp(seen, seen + 0.15),
+            Kind::Own if climbs && seen > 0.3 => finding.top.excess.clamp(seen, seen + 0.15),
             // A small difference is half noise.
             Kind::Own if seen.abs() < 0.2 && finding.scatter > 0.05 => seen / 2.0,
             Kind::Own | Kind::Unclear => seen,

@@ -5,7 +5,7 @@
 //! has an offset too, if its requests are quite unlike the others'. Without that, a lower limit
 //! would seem to cure latency merely because fairness then serves less of a costly tenant.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 
 use foldhash::fast::FixedState;
 
@@ -16,8 +16,12 @@ use crate::gate::RouteKey;
 /// Added to every latency, in seconds. Delays well below it are scheduling noise.
 const SLACK: f64 = 0.004;
 
-/// Flows whose offsets are tracked at once.
+/// Flows whose offsets are tracked at once. Every so many samples, the quiet ones make room.
 const FLOWS: usize = 256;
+const SWEEP_EVERY: u32 = 1024;
+
+/// With room to spare, a quiet flow is kept for this many sweeps.
+const KEPT_FOR: u32 = 16;
 
 /// A flow's offset is used once it is clearly more than a factor of two.
 const UNLIKE: f64 = 0.7;
@@ -27,9 +31,8 @@ const ESTABLISHED: f64 = 16.0;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Flow {
-    id: u64,
-    /// Rises with the flow's samples and falls with those of others that want its place.
-    votes: u8,
+    /// Sweeps since its last sample.
+    quiet: u32,
     offset: Average,
 }
 
@@ -37,7 +40,8 @@ struct Flow {
 pub(super) struct Offsets {
     reference: Option<RouteKey>,
     routes: HashMap<RouteKey, Average, FixedState>,
-    flows: Vec<Flow>,
+    flows: HashMap<u64, Flow, FixedState>,
+    since_sweep: u32,
     latest: Average,
 }
 
@@ -48,18 +52,17 @@ impl Offsets {
         let difference = latency - self.latest.get().unwrap_or(latency);
         let learns = |offset: &Average| !probing || offset.count() < ESTABLISHED;
 
-        self.flows.resize(FLOWS, Flow::default());
-        let flow = &mut self.flows[sample.flow.0 as usize % FLOWS];
-        if flow.id != sample.flow.0 && flow.votes == 0 {
-            *flow = Flow {
-                id: sample.flow.0,
-                ..Flow::default()
-            };
-        }
-        let (own, count) = (flow.id == sample.flow.0, flow.offset.count());
-        let clear = |offset: &f64| {
-            own && count >= 4.0 && offset.abs() > UNLIKE + 2.5 * (noise / count).sqrt()
+        self.sweep();
+        let mut untracked = Flow::default();
+        let has_room = self.flows.len() < FLOWS;
+        let flow = match self.flows.entry(sample.flow.0) {
+            Entry::Vacant(_) if !has_room => &mut untracked,
+            entry => entry.or_default(),
         };
+        flow.quiet = 0;
+        let count = flow.offset.count();
+        let clear =
+            |offset: &f64| count >= 4.0 && offset.abs() > UNLIKE + 2.5 * (noise / count).sqrt();
         let flow_offset = flow.offset.get().filter(clear).unwrap_or(0.0);
 
         let mut route_offset = 0.0;
@@ -71,12 +74,7 @@ impl Offsets {
             }
             route_offset = known?;
         }
-        flow.votes = if own {
-            (flow.votes + 1).min(8)
-        } else {
-            flow.votes - 1
-        };
-        if own && learns(&flow.offset) {
+        if learns(&flow.offset) {
             flow.offset.add(difference - route_offset, 128.0);
         }
         let value = latency - route_offset - flow_offset;
@@ -86,5 +84,20 @@ impl Offsets {
 
     pub fn retain(&mut self, keep: impl Fn(RouteKey) -> bool) {
         self.routes.retain(|route, _| keep(*route));
+    }
+
+    fn sweep(&mut self) {
+        self.since_sweep = (self.since_sweep + 1) % SWEEP_EVERY;
+        if self.since_sweep == 0 {
+            let crowded = self.flows.len() >= FLOWS;
+            self.flows.retain(|_, flow| {
+                flow.quiet += 1;
+                if crowded {
+                    flow.quiet == 1 && flow.offset.count() >= 2.0
+                } else {
+                    flow.quiet <= KEPT_FOR
+                }
+            });
+        }
     }
 }

@@ -140,6 +140,7 @@ impl Probe {
         let (Some(above), Some(here)) = (above.point(), self.round.point()) else {
             return Progress::Spoiled;
         };
+        let descended_twice = self.top.is_some();
         let top = *self.top.get_or_insert(above);
         let log_width = |point: Point| point.log_level - point.excess;
         self.log_width = self.log_width.max(log_width(above)).max(log_width(here));
@@ -164,7 +165,7 @@ impl Probe {
             ..0.0 => here.excess.midpoint(above.excess),
             _ => here.excess,
         };
-        let log_width = if self.queueing {
+        let log_width = if self.queueing || descended_twice {
             // The queue ended near the last rounds, whatever the first ones suggested.
             self.log_width.min(above.log_level + 2_f64.ln() - excess)
         } else {

@@ -8,3 +8,4 @@ pub mod order;
 mod output;
 pub mod policy;
 pub mod run;
+pub mod simulate;

@@ -13,7 +13,7 @@ use tidegate_policy::document::{Faults, Policy};
 use tidegate_policy::engine::{Admission, Demand, Engine};
 use tidegate_policy::time::{Clock, Moment};
 
-use crate::scenario::Scenario;
+use crate::scenario::{Scenario, TENANT_HEADER};
 use crate::traffic::Request;
 
 /// The proxy's pace of ticking, with and without waiters.
@@ -74,7 +74,15 @@ impl Replica {
 
     pub fn admit(&mut self, scenario: &Scenario, request: &Request) -> (Class, Admission) {
         let method = request.method(scenario).parse().unwrap_or(Method::GET);
-        let (target, headers) = (request.target(scenario), request.headers(scenario));
+        let (target, mut headers) = (request.target(scenario), request.headers(scenario));
+        // Tenants come as the policy's first scope expects them: in its header, from a peer it trusts.
+        let source = self.policy.scopes().next().map(|(_, source)| source);
+        if let Some(source) = source
+            && let Some(tenant) = headers.remove(TENANT_HEADER)
+        {
+            headers.insert(&source.header.0, tenant);
+        }
+        let peer = source.and_then(|source| source.from.first());
         let bytes = request.body_bytes(scenario);
         let classified = self.policy.classify(&Facts {
             method: &method,
@@ -85,12 +93,12 @@ impl Replica {
             target: target.as_bytes(),
             headers: &headers,
             has_body: bytes > 0,
-            peer: IpAddr::V4(Ipv4Addr::LOCALHOST),
+            peer: peer.map_or(Ipv4Addr::LOCALHOST.into(), |network| network.0.addr()),
             client: IpAddr::V6(request.client()),
         });
         let demand = Demand {
-            writes: Demand::is_write(&method),
             bytes: bytes.min(BUFFERED_BODY),
+            writes: Demand::is_write(&method),
             ..Demand::default()
         };
         let admission = self.engine.admit(&self.policy, &classified, demand);

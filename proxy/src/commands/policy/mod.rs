@@ -3,7 +3,7 @@
 mod check;
 mod diff;
 mod explain;
-mod file;
+pub(super) mod file;
 mod sign;
 mod verify;
 

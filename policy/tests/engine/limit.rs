@@ -1,0 +1,124 @@
+//! What the scenarios cannot show: closed loops, silences, and outcomes other than success.
+
+use tidegate_policy::engine::{Admission, Outcome};
+
+use crate::rig::{Backend, Job, Rig, job, verdict};
+
+#[test]
+fn a_closed_loop_on_a_fast_backend_is_never_refused_even_through_pauses() {
+    let rig = Rig::new("");
+    let mut backend = Backend::new(&rig, 20);
+    for _ in 0..4 {
+        backend.run(1500, |backend, _| {
+            (backend.unfinished()..300).for_each(|_| backend.send("wrk", "/", job("wrk", 1)));
+        });
+        rig.pass(200);
+    }
+    let account = backend.account("wrk");
+    assert_eq!(account.refused, 0);
+    assert!(account.served > 20 * 6000 * 9 / 10, "{account:?}");
+}
+
+#[test]
+fn a_burst_of_slow_requests_is_let_in_although_nothing_has_been_answered() {
+    for warm in [false, true] {
+        let rig = Rig::new("");
+        if warm {
+            rig.warm(1);
+        }
+        let mut backend = Backend::new(&rig, 1000);
+        (0..200).for_each(|_| backend.send("a", "/", job("a", 5000)));
+        backend.run(700, |_, _| {});
+        assert_eq!(rig.gate().in_flight, 200);
+    }
+}
+
+#[test]
+fn fast_failures_and_timeouts_do_not_raise_the_limit() {
+    for outcome in [Outcome::Failure, Outcome::Busy, Outcome::Timeout] {
+        let rig = Rig::new("");
+        let (mut backend, before) = (Backend::new(&rig, 1000), rig.gate().limit);
+        backend.run(3000, |backend, _| {
+            backend.send(
+                "a",
+                "/",
+                Job {
+                    outcome,
+                    ..job("a", 10)
+                },
+            )
+        });
+        assert!(rig.gate().limit <= before, "{outcome:?}");
+    }
+}
+
+#[test]
+fn bots_that_are_answered_with_503_do_not_lower_the_limit() {
+    let rig = Rig::new("");
+    let mut backend = Backend::new(&rig, 1000);
+    backend.run(10_000, |backend, now| {
+        backend.send(&format!("user{}", now % 7), "/", job("users", 30));
+        // In bursts, so that the 503s do come at a higher concurrency.
+        for bot in (0..40).filter(|_| now % 200 == 0) {
+            backend.send(
+                &format!("bot{}", bot % 3),
+                "/",
+                Job {
+                    outcome: Outcome::Busy,
+                    ..job("bots", 5)
+                },
+            );
+        }
+    });
+    assert!(rig.gate().limit > 100, "{}", rig.gate().limit);
+    assert_eq!(backend.account("users").refused, 0);
+}
+
+#[test]
+fn replies_that_have_begun_make_room_and_sessions_leave_the_limit_alone() {
+    let rig = Rig::new("");
+    let before = rig.gate().limit;
+    let _sessions = rig.seats(200, "a", "/poll");
+    rig.pass(1000);
+    assert_eq!(rig.gate().limit, before);
+    let streams: Vec<_> = (0..100)
+        .map(|_| {
+            let mut permit = rig.seat("a", "/");
+            permit.record(Outcome::Success);
+            permit
+        })
+        .collect();
+    assert_eq!(
+        (rig.gate().in_flight, rig.gate().limit),
+        (100, 100 + before)
+    );
+    drop(streams);
+}
+
+#[test]
+fn requests_that_the_backend_swallowed_do_not_keep_the_gate_shut() {
+    let rig = Rig::new("");
+    let mut backend = Backend::new(&rig, 4);
+    backend.run(3000, |backend, _| backend.send("a", "/", job("a", 20)));
+    drop(backend);
+    let mut lost = Vec::new();
+    while let Admission::Admitted(mut permit) = rig.ask("a", "/") {
+        permit.client_left();
+        lost.push(permit);
+    }
+    rig.pass(1100);
+    let mut after: Vec<_> = lost.iter().map(|_| rig.ask("b", "/")).collect();
+    assert!(!after.is_empty());
+    assert!(after.iter_mut().all(|admission| match admission {
+        Admission::Waiting(waiter) => verdict(waiter).is_some_and(|verdict| verdict.is_ok()),
+        admission => matches!(admission, Admission::Admitted(_)),
+    }));
+}
+
+#[test]
+fn the_limit_stays_above_its_minimum() {
+    let rig = Rig::new("capacity: {concurrency: {min: 20, max: 200}}");
+    let mut backend = Backend::new(&rig, 2);
+    backend.run(5000, |backend, _| backend.send("a", "/", job("a", 10)));
+    assert_eq!(rig.gate().limit, 20);
+}

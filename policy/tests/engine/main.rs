@@ -1,0 +1,10 @@
+//! The engine through its public interface, on a clock that the tests move.
+
+mod fairness;
+mod limit;
+mod properties;
+mod queues;
+mod reloads;
+mod rig;
+mod seats;
+mod states;
