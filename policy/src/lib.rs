@@ -7,6 +7,7 @@ mod average;
 pub mod budget;
 pub mod class;
 pub mod classify;
+pub mod deferral;
 pub mod document;
 pub mod engine;
 mod floor;

@@ -73,6 +73,8 @@ pub enum Resource {
     Floor,
     /// The policy forces a brownout.
     Policy,
+    /// The store of deferred requests is full, or cannot be written.
+    Store,
 }
 
 impl Resource {
@@ -100,6 +102,7 @@ impl Resource {
             Self::CryptoOperations => "crypto_operations",
             Self::Floor => "floor",
             Self::Policy => "policy",
+            Self::Store => "store",
         }
     }
 }

@@ -10,13 +10,16 @@ use std::time::Duration;
 
 use pingora_core::protocols::l4::stream::Stream;
 use serde::{Deserialize, Serialize};
+use tidegate_policy::document::Deferral;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::{sleep, timeout};
 
+use crate::deferral::call::Call;
 use crate::handover;
 use crate::listen::socket::{Bound, Listener};
 
-const MAX_ORDER_BYTES: u64 = 4096;
+/// After an upgrade the old process passes on deferred requests, in hexadecimal.
+const MAX_ORDER_BYTES: u64 = 3 * Deferral::MAX_BODY.0;
 /// Callers are served one at a time, so a silent one must not stay long.
 const ORDER_TIMEOUT: Duration = Duration::from_secs(5);
 const ANSWER_TIMEOUT: Duration = handover::PATIENCE.saturating_mul(2);
@@ -25,7 +28,7 @@ const ANSWER_TIMEOUT: Duration = handover::PATIENCE.saturating_mul(2);
 #[group(id = "orders")]
 #[command(next_help_heading = "Upgrading and draining")]
 pub struct Options {
-    /// Take `tidegate upgrade` and `tidegate drain` on this Unix socket, from its owner only
+    /// Take `tidegate upgrade`, `drain` and `deferred` on this Unix socket, from its owner only
     #[arg(long, env = "TIDEGATE_CONTROL", value_name = "PATH")]
     pub control: Option<PathBuf>,
 
@@ -35,11 +38,13 @@ pub struct Options {
 }
 
 /// A newer command gives these to an older gate, so their spelling must not change.
-#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Order {
     Upgrade,
     Drain,
+    /// Its answer is JSON.
+    Deferred(Call),
 }
 
 /// Words for the operator, either way.

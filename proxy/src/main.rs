@@ -6,6 +6,7 @@ mod clock;
 mod commands;
 mod config;
 mod control;
+mod deferral;
 mod handover;
 mod listen;
 mod request;
@@ -41,6 +42,8 @@ enum Command {
     Upgrade(commands::order::Args),
     /// Make the running gate's clients reconnect, so that they find other replicas
     Drain(commands::order::Args),
+    /// List, retry or purge the running gate's deferred requests
+    Deferred(commands::deferred::Args),
     /// Make a key and a signed starter policy
     Init(commands::init::Args),
     /// Make signing keys
@@ -64,6 +67,7 @@ fn main() -> miette::Result<()> {
         Command::Health(args) => commands::health::run(&args),
         Command::Upgrade(args) => commands::order::run(&args, control::Order::Upgrade),
         Command::Drain(args) => commands::order::run(&args, control::Order::Drain),
+        Command::Deferred(args) => commands::deferred::run(args),
         Command::Init(args) => commands::init::run(args),
         Command::Key(args) => commands::key::run(args),
         Command::Policy(args) => commands::policy::run(args),

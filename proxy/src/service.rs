@@ -12,6 +12,7 @@ use tokio::sync::{Notify, Semaphore};
 use crate::admin::hints::Hints;
 use crate::admin::meters::Meters;
 use crate::config::address::DEFAULT_UPSTREAM;
+use crate::deferral::Deferral;
 use crate::request::TrustedProxies;
 use crate::request::buffers::Buffers;
 use crate::request::intake::EARLY_STARTS;
@@ -27,6 +28,7 @@ pub struct Service {
     pub buffers: Buffers,
     pub early_starts: Semaphore,
     pub hints: Hints,
+    pub deferral: Arc<Deferral>,
     in_force: ArcSwap<InForce>,
     waiters: Notify,
     stopping: AtomicBool,
@@ -73,6 +75,7 @@ impl Service {
         engine: Engine,
         upstreams: Vec<Arc<Upstream>>,
         trusted_proxies: TrustedProxies,
+        deferral: Arc<Deferral>,
     ) -> Result<Self, String> {
         Ok(Self {
             in_force: ArcSwap::from_pointee(InForce::new(engine.policy(), &upstreams)?),
@@ -82,6 +85,7 @@ impl Service {
             buffers: Buffers::default(),
             early_starts: Semaphore::new(EARLY_STARTS),
             hints: Hints::default(),
+            deferral,
             waiters: Notify::new(),
             stopping: AtomicBool::new(false),
         })

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::task::spawn_blocking;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use crate::config::Limits;
@@ -121,6 +120,10 @@ impl Running<'_> {
                     self.service.begin_stopping();
                     reply.send(Ok("Draining".into())).await;
                 }
+                Some((Order::Deferred(call), reply)) => {
+                    let deferral = Arc::clone(&self.service.deferral);
+                    tokio::spawn(async move { reply.send(deferral.obey(call).await).await });
+                }
                 Some((Order::Upgrade, reply)) => match self.upgrade().await {
                     Ok(successor) => {
                         tracing::info!(successor, "upgraded: finishing the open connections");
@@ -142,8 +145,8 @@ impl Running<'_> {
 
     async fn upgrade(&self) -> Result<u32, String> {
         let sockets = Arc::clone(&self.sockets);
-        let handed = spawn_blocking(move || sockets.hand_over()).await;
-        handed.map_err(|error| error.to_string())?
+        let hand_over = move || sockets.hand_over();
+        self.service.deferral.hand_over(hand_over).await
     }
 
     fn send_clients_away(&mut self) {

@@ -7,6 +7,7 @@ mod budget;
 mod capacity;
 mod collections;
 mod decode;
+mod deferral;
 mod degrade;
 pub mod diff;
 mod fault;
@@ -28,6 +29,7 @@ use serde::de::DeserializeOwned;
 pub use self::budget::{Amount, Budget, Dimension, Sensor, Source, StorageClass, Unit};
 pub use self::capacity::{Capacity, Concurrency, Pool, Queue, Sessions, Thresholds};
 pub use self::collections::AnyOf;
+pub use self::deferral::Deferral;
 pub use self::degrade::{Degrade, Degrades, FixedResponse, Floor};
 pub use self::fault::{Fault, Faults, MAX_FAULTS};
 pub use self::matching::{Fields, Glob, Match, Network};
@@ -92,6 +94,7 @@ pub struct Route {
     pub memory: Option<Size>,
     pub io: Option<Size>,
     pub storage: Option<StorageClass>,
+    pub defer: bool,
 }
 
 impl Route {
@@ -230,6 +233,7 @@ impl Policy {
             memory: None,
             io: None,
             storage: None,
+            defer: false,
         };
         let routes = entries.into_iter().enumerate().map(|(index, entry)| Route {
             index,
@@ -256,6 +260,7 @@ impl Policy {
             memory: entry.memory,
             io: entry.io,
             storage: entry.storage,
+            defer: entry.defer,
         });
         let routes: Vec<_> = routes.chain([fallback]).collect();
         let weights = document
@@ -350,6 +355,15 @@ impl Policy {
 
     pub fn pool_of(&self, route: &Route) -> Option<&Pool> {
         self.pools.get(route.pool?)
+    }
+
+    pub fn deferral(&self) -> &Deferral {
+        &self.document.deferral
+    }
+
+    /// Whether some route has `defer`, and so needs a store.
+    pub fn has_defer_route(&self) -> bool {
+        self.routes.iter().any(|route| route.defer)
     }
 
     pub fn quotas(&self) -> &[Quota] {

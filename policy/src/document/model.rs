@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::budget::{Budget, StorageClass};
 use super::capacity::{Capacity, Pool};
 use super::collections::{AnyOf, distinct_keys};
+use super::deferral::Deferral;
 use super::degrade::{Degrades, Floor, MAX_LEVEL};
 use super::matching::{Match, Network};
 use crate::class::Class;
@@ -53,6 +54,7 @@ pub(crate) struct Document {
     pub upstreams: BTreeMap<Name, Upstream>,
     pub pools: BTreeMap<Name, Pool>,
     pub quotas: Vec<Quota>,
+    pub deferral: Deferral,
     /// The first route that matches gives a request its class.
     pub routes: Vec<RouteEntry>,
 }
@@ -165,6 +167,9 @@ pub(crate) struct RouteEntry {
     pub on_client_abort: Option<OnClientAbort>,
     /// Whether requests hold a session slot in place of a seat. Detected when absent.
     pub session: Option<bool>,
+    /// Store a request that cannot run now, answer 202, and deliver it when there is room.
+    #[serde(default)]
+    pub defer: bool,
     /// The name of an upstream in the configuration.
     pub upstream: Option<Name>,
     /// A key of `pools`.

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::capacity::{Capacity, Concurrency, Thresholds};
 use super::decode::missing_key;
+use super::deferral;
 use super::fault::Report;
 use super::matching::Match;
 use super::model::{Document, RouteEntry};
@@ -43,6 +44,7 @@ impl Rules<'_, '_> {
         }
         self.routes();
         self.overload();
+        deferral::check(document, root, self.report);
     }
 
     pub fn fault(&mut self, at: &Node, message: impl Into<String>, fix: impl Into<String>) {

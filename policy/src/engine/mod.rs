@@ -44,6 +44,8 @@ pub struct Demand {
     pub session: bool,
     /// It may store something, as a POST, PUT or PATCH does.
     pub writes: bool,
+    /// It was deferred, and spent its quota then.
+    pub prepaid: bool,
 }
 
 impl Demand {
@@ -184,7 +186,11 @@ impl Engine {
         let mut gate = gates.upstreams[upstream].clone();
         let budgets = self.budgets.load();
         let mut is_guaranteed = false;
-        let checked = self.quotas.spend(classified, now).and_then(|()| {
+        let spent = match demand.prepaid {
+            true => Ok(()),
+            false => self.quotas.spend(classified, now),
+        };
+        let checked = spent.and_then(|()| {
             let is_busy = || gate.is_contended() || self.brownout(policy, route) > 0;
             is_guaranteed = gates.floors.take(now, classified, is_busy)?;
             if is_guaranteed {
@@ -221,6 +227,11 @@ impl Engine {
             passage.onward = Some(std::mem::replace(&mut gate, gates.pools[pool].clone()));
         }
         passage.enter(gate, now, request)
+    }
+
+    /// For a request that is deferred without asking for a seat.
+    pub fn spend_quota(&self, classified: &Classified<'_>) -> Result<(), Refusal> {
+        self.quotas.spend(classified, self.clock.now())
     }
 
     /// Expires waiters and moves the limits and states on. Returns whether anyone waits: call it

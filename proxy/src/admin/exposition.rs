@@ -152,6 +152,9 @@ pub fn render(admin: &Admin) -> String {
     }
     gauge!("tidegate_connections").set(admin.clients.count() as f64);
     gauge!("tidegate_buffered_bytes").set(admin.service.buffers.used() as f64);
+    if let Some(figures) = admin.service.deferral.figures() {
+        crate::deferral::meters::read(&figures);
+    }
     admin.metrics.render()
 }
 

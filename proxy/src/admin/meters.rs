@@ -97,6 +97,11 @@ impl RouteMeters {
         .increment(1);
     }
 
+    pub fn deferred(&self) {
+        let labels = with(&self.labels, [("decision", "deferred")]);
+        counter!("tidegate_requests_total", labels).increment(1);
+    }
+
     pub fn left_queue(&self) {
         counter!(
             "tidegate_requests_total",

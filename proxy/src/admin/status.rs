@@ -27,6 +27,7 @@ struct Status<'a> {
     upstreams: Vec<Upstream<'a>>,
     pools: &'a [GateSnapshot],
     budgets: &'a [BudgetSnapshot],
+    deferral: Option<crate::deferral::Figures>,
 }
 
 #[derive(Serialize)]
@@ -74,6 +75,7 @@ pub fn render(admin: &Admin) -> String {
             .collect(),
         pools: &snapshot.pools,
         budgets: &snapshot.budgets,
+        deferral: service.deferral.figures(),
     };
     // Nothing in it can fail to serialise.
     serde_json::to_string_pretty(&status).unwrap_or_default() + "\n"

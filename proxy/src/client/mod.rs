@@ -61,6 +61,15 @@ pub struct Request {
 }
 
 impl Request {
+    /// One that was checked before it was stored.
+    pub fn stored(head: RequestHeader, target: Bytes, body: Body) -> Self {
+        Self {
+            head,
+            body,
+            verbatim_target: Some(target),
+        }
+    }
+
     fn checked(self) -> Result<Self, Problem> {
         if self.head.method == Method::CONNECT {
             return Err(Problem::ConnectRefused);

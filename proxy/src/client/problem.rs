@@ -19,6 +19,8 @@ pub enum Problem {
     HeadTooLarge,
     ClientTooSlow,
     ConnectRefused,
+    /// A status URL that names no deferred request.
+    UnknownDeferral,
     UpstreamUnreachable,
     UpstreamFailed,
     UpstreamTimeout,
@@ -34,6 +36,7 @@ impl Problem {
             Self::Malformed(_) => StatusCode::BAD_REQUEST,
             Self::HeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             Self::ClientTooSlow => StatusCode::REQUEST_TIMEOUT,
+            Self::UnknownDeferral => StatusCode::NOT_FOUND,
             Self::ConnectRefused => StatusCode::METHOD_NOT_ALLOWED,
             Self::UpstreamUnreachable | Self::UpstreamFailed => StatusCode::BAD_GATEWAY,
             Self::UpstreamTimeout => StatusCode::GATEWAY_TIMEOUT,
@@ -46,6 +49,7 @@ impl Problem {
             Self::Malformed(_) => "malformed_request",
             Self::HeadTooLarge => "head_too_large",
             Self::ClientTooSlow => "client_too_slow",
+            Self::UnknownDeferral => "unknown_deferral",
             Self::ConnectRefused => "connect_refused",
             Self::UpstreamUnreachable => "upstream_unreachable",
             Self::UpstreamFailed => "upstream_failed",
@@ -63,6 +67,7 @@ impl Problem {
             Self::Malformed(cause) => cause,
             Self::HeadTooLarge => "the head is over 64 KiB or 256 fields",
             Self::ClientTooSlow => "the request arrived too slowly",
+            Self::UnknownDeferral => "no deferred request with this id is known here",
             Self::ConnectRefused => "CONNECT is not supported",
             Self::UpstreamUnreachable => "the service cannot be reached",
             Self::UpstreamFailed => "the service gave no valid response",
@@ -180,7 +185,8 @@ pub fn allow_origin(request: Option<&Request>, emit: Emit<'_>) {
     }
 }
 
-const EXPOSED_FIELDS: &[u8] = b"Retry-After, Tidegate-Brownout, grpc-status, grpc-message";
+const EXPOSED_FIELDS: &[u8] =
+    b"Retry-After, Location, Tidegate-Brownout, grpc-status, grpc-message";
 
 /// Whole seconds, never early, and spread so that refused clients do not return together.
 fn coarsen(earliest: Duration) -> u64 {

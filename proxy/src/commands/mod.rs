@@ -1,6 +1,7 @@
 //! One module for each subcommand.
 
 pub mod completions;
+pub mod deferred;
 pub mod health;
 pub mod init;
 pub mod key;

@@ -1,6 +1,7 @@
 //! `tidegate upgrade` and `tidegate drain`
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use miette::miette;
 
@@ -14,13 +15,19 @@ pub struct Args {
     control: PathBuf,
 }
 
+impl Args {
+    pub fn reach<T>(&self, call: impl FnOnce(&Path) -> io::Result<T>) -> miette::Result<T> {
+        call(&self.control).map_err(|error| {
+            miette!(
+                help = "the gate must run with the same --control, and as this user",
+                "cannot reach a gate at {}: {error}",
+                self.control.display()
+            )
+        })
+    }
+}
+
 pub fn run(args: &Args, order: Order) -> miette::Result<()> {
-    let answer = control::call(&args.control, order).map_err(|error| {
-        miette!(
-            help = "the gate must run with the same --control, and as this user",
-            "cannot reach a gate at {}: {error}",
-            args.control.display()
-        )
-    })?;
+    let answer = args.reach(|path| control::call(path, order))?;
     output::line(answer.map_err(|failure| miette!("{failure}"))?)
 }

@@ -18,6 +18,7 @@ use crate::clock::SteadyClock;
 use crate::config::address::{Host, Place};
 use crate::config::{Config, Limits};
 use crate::control::{self, Orders};
+use crate::deferral::{self, Deferral};
 use crate::handover::{self, Predecessor, Sockets};
 use crate::listen::Door;
 use crate::listen::doors::Doors;
@@ -39,6 +40,8 @@ pub struct Args {
     config: Config,
     #[command(flatten)]
     control: control::Options,
+    #[command(flatten)]
+    store: deferral::Options,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -47,7 +50,11 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn serve(
-    Args { config, control }: Args,
+    Args {
+        config,
+        control,
+        store,
+    }: Args,
     mut sockets: Sockets,
     predecessor: &Predecessor,
 ) -> Result<()> {
@@ -61,12 +68,18 @@ fn serve(
     let admin_socket = sockets.bind(&config.admin, "--admin", Access::Group)?;
     let control_socket = control
         .control
+        .clone()
         .map(|path| sockets.bind(&Place::Unix(path), "--control", Access::Owner))
         .transpose()?;
     sockets.close_unclaimed();
 
-    let configured = upstreams.clone();
-    let vet = move |policy: &_| service::upstreams_of(policy, &configured).map(drop);
+    let deferral = Deferral::new(store, config.rollout.state_dir.as_deref(), control.control);
+    let deferral = Arc::new(deferral.map_err(|cause| miette!("{cause}"))?);
+    let (configured, stores) = (upstreams.clone(), Arc::clone(&deferral));
+    let vet = move |policy: &_| {
+        service::upstreams_of(policy, &configured)?;
+        stores.provide_for(policy)
+    };
     let listeners: Vec<_> = entrances
         .iter()
         .map(|(socket, _)| socket.place.to_string())
@@ -83,6 +96,7 @@ fn serve(
         Engine::new(policy, clock, seed),
         upstreams,
         TrustedProxies(trusted.collect()),
+        deferral,
     );
     let service = Arc::new(service.map_err(|cause| miette!("{cause}"))?);
     let roster = Roster::new(bounds(&config.limits, descriptors));
@@ -107,6 +121,7 @@ fn serve(
             Arc::clone(&service),
             Arc::clone(&roster),
         ));
+        service.deferral.start(&service);
         let orders = Orders::new(control_socket).into_diagnostic()?;
         for (socket, uses_tls) in &entrances {
             tracing::info!(address = %socket.place, tls = uses_tls, "listening for clients");
@@ -137,6 +152,7 @@ fn serve(
             sockets: Arc::new(sockets),
         };
         running.until_stopped().await;
+        service.deferral.close().await;
         Ok(())
     });
     // A name lookup cannot be interrupted, and is not worth waiting for.

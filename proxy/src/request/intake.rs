@@ -34,6 +34,8 @@ pub struct Intake<'a> {
     pub end: Option<Frame>,
     /// The gate has sent `100 Continue` itself.
     pub continued: bool,
+    /// More of the body has gone to a backend, and is not in hand.
+    pub is_spent: bool,
     pub early_start: Option<SemaphorePermit<'a>>,
     lease: Lease<'a>,
 }
@@ -45,6 +47,7 @@ impl<'a> Intake<'a> {
             data: Bytes::new(),
             end: (request.body == Body::None).then_some(Frame::End(None)),
             continued: false,
+            is_spent: false,
             early_start: None,
             lease: buffers.lease(),
         }
@@ -62,23 +65,58 @@ impl<'a> Intake<'a> {
             if self.early_start.is_some() {
                 return Ok(());
             }
-            client.send_head(Head::new(StatusCode::CONTINUE, Body::None), |_| {});
-            self.continued = true;
+            self.ask_for_body(client);
         }
-        let mut early_start = pin!(async {
+        let early_start = async {
             if request.body != Body::Streamed {
                 return std::future::pending().await;
             }
             tokio::time::sleep(STREAM_AFTER).await;
             early_starts.acquire().await.ok()
-        });
-        let mut data = BytesMut::new();
+        };
+        self.fill(client, SMALL_BODY_BYTES, early_start, alarm)
+            .await
+    }
+
+    /// Reads on to the body's end, unless that is past `most` or memory is short.
+    pub async fn read_rest(
+        &mut self,
+        client: &mut impl Client,
+        request: &Request,
+        most: usize,
+        alarm: &mut Alarm,
+    ) -> Result<(), Problem> {
+        self.early_start = None;
+        let is_too_large = matches!(request.body, Body::Sized(length) if length > most as u64);
+        if self.end.is_some() || is_too_large {
+            return Ok(());
+        }
+        if request.expects_continue() && !self.continued {
+            self.ask_for_body(client);
+        }
+        self.fill(client, most, std::future::pending(), alarm).await
+    }
+
+    fn ask_for_body(&mut self, client: &mut impl Client) {
+        client.send_head(Head::new(StatusCode::CONTINUE, Body::None), |_| {});
+        self.continued = true;
+    }
+
+    async fn fill(
+        &mut self,
+        client: &mut impl Client,
+        most: usize,
+        early_start: impl Future<Output = Option<SemaphorePermit<'a>>>,
+        alarm: &mut Alarm,
+    ) -> Result<(), Problem> {
+        let mut early_start = pin!(early_start);
+        let mut data = BytesMut::from(std::mem::take(&mut self.data));
         let mut deadline = Instant::now() + STALL_TIMEOUT;
         poll_fn(|cx| {
             // A client that has left shows in the read.
             let _ = client.poll_flush(cx);
             let before = data.len();
-            if self.poll_fill(cx, client, &mut data)?.is_ready() {
+            if self.poll_fill(cx, client, &mut data, most)?.is_ready() {
                 return Poll::Ready(Ok(()));
             }
             if let Poll::Ready(permit) = early_start.as_mut().poll(cx) {
@@ -100,7 +138,8 @@ impl<'a> Intake<'a> {
     /// Takes only what has already arrived. That is usually all of a unary call.
     pub fn take_ready(&mut self, client: &mut impl Client) -> Result<(), Problem> {
         let mut data = BytesMut::new();
-        let _ = self.poll_fill(&mut Context::from_waker(Waker::noop()), client, &mut data)?;
+        let cx = &mut Context::from_waker(Waker::noop());
+        let _ = self.poll_fill(cx, client, &mut data, SMALL_BODY_BYTES)?;
         self.data = data.freeze();
         Ok(())
     }
@@ -111,8 +150,9 @@ impl<'a> Intake<'a> {
         cx: &mut Context<'_>,
         client: &mut impl Client,
         data: &mut BytesMut,
+        most: usize,
     ) -> Poll<Result<(), Problem>> {
-        while self.end.is_none() && self.lease.cover(data.len()) && data.len() <= SMALL_BODY_BYTES {
+        while self.end.is_none() && self.lease.cover(data.len()) && data.len() <= most {
             match ready!(client.poll_frame(cx)).map_err(|_| BROKEN_BODY)? {
                 Frame::Data(more) => data.extend_from_slice(&more),
                 end @ Frame::End(_) => self.end = Some(end),

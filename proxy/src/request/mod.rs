@@ -1,6 +1,7 @@
 //! The life of a request: facts, class, intake, admission, the backend, the response.
 
 pub mod buffers;
+mod defer;
 mod degrade;
 mod forward;
 pub mod grpc;
@@ -36,6 +37,7 @@ use crate::client::problem::Problem;
 use crate::client::{self, Client, Request};
 use crate::clock::Alarm;
 use crate::listen::Connection;
+use crate::listen::roster::Member;
 use crate::service::{InForce, Service};
 use crate::transport::http2::STREAM_WINDOW_BYTES;
 use crate::transport::{Body, Frame, fields};
@@ -52,8 +54,25 @@ pub async fn serve(
     request: &Request,
     alarm: &mut Alarm,
 ) {
+    if service.deferral.is_asked_for_status(request) {
+        Box::pin(service.deferral.send_status(client, request)).await;
+        return client::deliver(client, alarm).await;
+    }
+    let Connection { origin, member } = connection;
+    live(service, origin, Some(member), client, request, alarm).await;
+}
+
+/// Returns the problem that the gate answered with, if it did. A stored request has no `member`.
+pub async fn live(
+    service: &Service,
+    origin: &Origin,
+    member: Option<&Member>,
+    client: &mut impl Client,
+    request: &Request,
+    alarm: &mut Alarm,
+) -> Option<Problem> {
     let in_force = service.in_force();
-    let (origin, headers) = (&connection.origin, &request.head.headers);
+    let headers = &request.head.headers;
     let classified = in_force.policy.classify(&Facts {
         method: &request.head.method,
         host: str::from_utf8(request.host()).unwrap_or_default(),
@@ -69,7 +88,8 @@ pub async fn serve(
     let mut life = Life {
         service,
         in_force: &in_force,
-        connection,
+        origin,
+        member,
         meters: in_force.meters.of(&classified),
         classified: &classified,
         request,
@@ -77,17 +97,21 @@ pub async fn serve(
         client,
         alarm,
     };
-    if let Err(problem) = life.run().await {
+    let problem = life.run().await.err()?;
+    // A stored request that finds no room has not been refused: it stays.
+    if !life.is_replay() {
         life.meters.problem(problem);
         problem.send(client, Some(request));
         client::deliver(client, alarm).await;
     }
+    Some(problem)
 }
 
 struct Life<'a, C> {
     service: &'a Service,
     in_force: &'a InForce,
-    connection: &'a Connection,
+    origin: &'a Origin,
+    member: Option<&'a Member>,
     meters: &'a RouteMeters,
     classified: &'a Classified<'a>,
     request: &'a Request,
@@ -96,7 +120,7 @@ struct Life<'a, C> {
     alarm: &'a mut Alarm,
 }
 
-impl<C: Client> Life<'_, C> {
+impl<'a, C: Client> Life<'a, C> {
     /// An error is for the caller to send: no response has begun.
     async fn run(&mut self) -> Result<(), Problem> {
         let (service, request, route) = (self.service, self.request, self.classified.route);
@@ -111,10 +135,20 @@ impl<C: Client> Life<'_, C> {
             }
         }
 
-        let _at_work = self
-            .connection
-            .member
-            .at_work(self.classified.class, self.arrived);
+        let (class, arrived) = (self.classified.class, self.arrived);
+        let _at_work = self.member.map(|member| member.at_work(class, arrived));
+        if route.defer && self.may_defer() {
+            return Box::pin(self.forward_or_defer(&mut intake)).await;
+        }
+        self.forward(&mut intake).await
+    }
+
+    fn is_replay(&self) -> bool {
+        self.member.is_none()
+    }
+
+    async fn forward(&mut self, intake: &mut Intake<'a>) -> Result<(), Problem> {
+        let (service, request, route) = (self.service, self.request, self.classified.route);
         let time_given = grpc::timeout(&request.head.headers);
         let policy = &self.in_force.policy;
         // Whether a request is within its floor shows only at admission.
@@ -125,9 +159,9 @@ impl<C: Client> Life<'_, C> {
         let upstream = self.in_force.upstream(route);
         let mut throttle = Throttle::new(&service.engine, &upstream.name, self.classified.class);
         if !intake.data.is_empty() {
-            self.pay_for(&intake, &mut throttle).await?;
+            self.pay_for(intake, &mut throttle).await?;
         }
-        let admission = self.admit(&intake, time_given).await;
+        let admission = self.admit(intake, time_given).await;
         // A flow that overflows is browned out alone, whatever the level is for others.
         let level = match &admission {
             Ok(Some(permit)) => permit.brownout(),
@@ -157,7 +191,7 @@ impl<C: Client> Life<'_, C> {
         let outbound = Outbound {
             request,
             policy: &self.in_force.policy,
-            origin: &self.connection.origin,
+            origin: self.origin,
             class: self.classified.class,
             brownout: level,
             degraded: self.rewrite(level),
@@ -181,14 +215,14 @@ impl<C: Client> Life<'_, C> {
             client: self.client,
             alarm: self.alarm,
             outbound: &outbound,
-            intake: &mut intake,
+            intake,
             seat: &mut seat,
             lease: &mut lease,
             progress: &mut progress,
         }
         .run(admitted)
         .await;
-        drop(intake);
+        intake.is_spent = progress.streamed.is_some();
 
         match (result, progress.response) {
             (Err(problem), None) => return Err(problem),
@@ -199,6 +233,7 @@ impl<C: Client> Life<'_, C> {
         if let Some((status, _)) = progress.response {
             self.count_response(status, seat.is_session());
         }
+        *intake = Intake::skipped(request, &service.buffers);
         // The seat pays for memory that the shared budget cannot.
         let is_covered = lease.cover(self.client.backlog());
         let seat = (!is_covered).then_some(seat);
@@ -248,6 +283,7 @@ impl<C: Client> Life<'_, C> {
                 },
             deadline,
             writes: Demand::is_write(&head.method),
+            prepaid: self.is_replay(),
             session: self.request.wants_upgrade() || wants_events(),
         };
         let mut waiter =

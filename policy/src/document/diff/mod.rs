@@ -2,6 +2,7 @@
 //!
 //! Comments, layout, spelling and the order of anything unordered are no change.
 
+mod deferral;
 mod overload;
 mod routes;
 mod settings;
@@ -36,6 +37,7 @@ pub enum Topic {
     Reserve,
     Pool,
     Quota,
+    Deferral,
     Route,
 }
 
@@ -59,6 +61,7 @@ pub fn diff(old: &Policy, new: &Policy) -> Vec<Change> {
     let mut changes = Changes::default();
     settings::compare(old, new, &mut changes);
     overload::compare(old, new, &mut changes);
+    deferral::compare(old.deferral(), new.deferral(), &mut changes);
     routes::compare(old, new, &mut changes);
     changes.0
 }

@@ -11,6 +11,8 @@ use crate::quantity::Span;
 /// Bounds the search for overlaps between changed and protected routes.
 const MAX_OVERLAPS: usize = 20_000;
 
+const STORED: &str = "these requests may be stored on disk, with their credentials";
+
 pub(super) fn compare(old: &Policy, new: &Policy, changes: &mut Changes) {
     let [before, after] = [old, new].map(|policy| -> BTreeMap<_, _> {
         policy
@@ -27,7 +29,8 @@ pub(super) fn compare(old: &Policy, new: &Policy, changes: &mut Changes) {
         } else {
             let shown = routes
                 .map(|route| route.map(|route| format!("{}, for {}", route.class, route.matches)));
-            changes.note(Topic::Route, format_args!("routes.{name}"), shown, None);
+            let stores = routes[1].filter(|added| added.defer).and(Some(STORED));
+            changes.note(Topic::Route, format_args!("routes.{name}"), shown, stores);
         }
         if routes[0].map(|route| &route.matches) != routes[1].map(|route| &route.matches) {
             changed.extend(routes.into_iter().flatten());
@@ -119,6 +122,11 @@ fn fields(both @ [(_, old), (_, new)]: [(&Policy, &Route); 2], changes: &mut Cha
         &|_, route| route.storage.map(|class| class.to_string()),
         None,
     );
+    note(
+        "defer",
+        &|_, route| Some(route.defer.to_string()),
+        defer_risk(old, new),
+    );
     let seatless = (new.session == Some(true)).then_some("these requests no longer hold a seat");
     note(
         "session",
@@ -133,6 +141,10 @@ fn class_risk(old: &Route, new: &Route) -> Option<&'static str> {
     } else {
         (new.class < old.class).then_some("these requests now go ahead of others")
     }
+}
+
+fn defer_risk(old: &Route, new: &Route) -> Option<&'static str> {
+    (new.defer && !old.defer).then_some(STORED)
 }
 
 fn pool_risk(old: &Route, new: &Route) -> Option<&'static str> {
@@ -163,6 +175,7 @@ fn rerouted(old: &Policy, new: &Policy, changed: &[&Route], changes: &mut Change
                 route.class,
                 policy.pool_of(route).map(|pool| &pool.name),
                 &policy.upstreams()[route.upstream],
+                route.defer,
             )
         });
         if from.name != to.name && before != after && reported.insert((from.index, to.index)) {
@@ -171,7 +184,9 @@ fn rerouted(old: &Policy, new: &Policy, changed: &[&Route], changes: &mut Change
                 Topic::Route,
                 format_args!("requests like {sample}"),
                 shown,
-                class_risk(from, to).or(pool_risk(from, to)),
+                class_risk(from, to)
+                    .or(pool_risk(from, to))
+                    .or(defer_risk(from, to)),
             );
         }
     }

@@ -54,7 +54,7 @@ pub(super) fn compare(old: &Policy, new: &Policy, changes: &mut Changes) {
 }
 
 /// Judges an upper bound.
-fn looser<T: PartialOrd>(bounds: [Option<T>; 2]) -> Option<&'static str> {
+pub(super) fn looser<T: PartialOrd>(bounds: [Option<T>; 2]) -> Option<&'static str> {
     match bounds {
         [Some(before), after] => after.is_none_or(|after| after > before).then_some(LOOSER),
         [None, _] => None,

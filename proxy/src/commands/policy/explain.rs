@@ -73,6 +73,8 @@ struct Explanation<'a> {
     upstream: &'a str,
     floor: Option<Floor>,
     degrade: &'a Degrades,
+    /// Whether it is stored when it cannot run.
+    defer: bool,
     health: bool,
     mode: Mode,
     readings: Vec<Reading<'a>>,
@@ -154,6 +156,7 @@ fn explain<'a>(policy: &'a Policy, facts: &Facts<'a>) -> Explanation<'a> {
         upstream: &policy.upstreams()[route.upstream],
         floor: route.floor,
         degrade: &route.degrade,
+        defer: !request.health && policy.defers(route, facts.method),
         health: request.health,
         mode: policy.mode(),
         readings,
@@ -226,6 +229,13 @@ fn render(policy: &Policy, it: &Explanation) -> String {
     rows.extend(it.floor.map(|floor| ("floor", floor.to_string())));
     if !it.degrade.0.is_empty() {
         rows.push(("degrade", it.degrade.to_string()));
+    }
+    if it.defer {
+        let (body, age) = (policy.deferral().body, policy.deferral().age);
+        let terms = format!(
+            "if it cannot run, and its body is within {body}: 202, and delivery within {age}"
+        );
+        rows.push(("defer", terms));
     }
     if it.health {
         rows.push((

@@ -1,0 +1,90 @@
+//! What is known of one deferred request.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::scalar::keywords;
+use crate::time::Moment;
+
+/// Random, since whoever knows it may ask what became of the request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Id(pub [u8; 16]);
+
+/// The same for all requests of one scope.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ScopeId(pub u64);
+
+/// A request in the store.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Item {
+    pub scope: ScopeId,
+    pub route: Arc<str>,
+    pub bytes: u64,
+    /// Its place among all items. A scope's are delivered in this order.
+    pub place: u64,
+    /// When it was accepted, or last retried by an operator.
+    pub since: Moment,
+    /// Those that the backend failed.
+    pub attempts: u32,
+    /// The backend's last answer.
+    pub status: Option<u16>,
+    pub dead: Option<Cause>,
+}
+
+/// All that remains of a delivered request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub at: Moment,
+    pub status: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Entry {
+    Stored(Item),
+    Delivered(Receipt),
+}
+
+keywords!(
+    /// Why a request is a dead letter. Stores hold these words.
+    Cause, "cause", {
+        Expired = "expired",
+        AttemptsSpent = "attempts_spent",
+        CredentialsRejected = "credentials_rejected",
+        Rejected = "rejected",
+        /// What was read from the disk is not what was written.
+        Damaged = "damaged",
+    }
+);
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+impl FromStr for Id {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let bytes = hex::FromHex::from_hex(text);
+        bytes.map(Self).or(Err("an id has 32 hexadecimal digits"))
+    }
+}
+
+impl From<Id> for String {
+    fn from(id: Id) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for Id {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}

@@ -1,0 +1,133 @@
+//! The bounds of the store of deferred requests, and the pace of their delivery.
+
+use std::time::Duration;
+
+use http::Method;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::fault::Report;
+use super::model::Document;
+use super::tree::Node;
+use super::{Mode, Policy, Route};
+use crate::quantity::{Percent, Rate, Size, Span};
+use crate::scalar::Invalid;
+
+/// How much the routes with `defer` may store, and how it is delivered.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Deferral {
+    /// The most requests in the store, dead letters included.
+    #[schemars(range(min = 1, max = Deferral::MAX_ITEMS))]
+    pub items: u32,
+    /// The most that they may take together.
+    pub bytes: Size,
+    /// How long a request may wait before it becomes a dead letter.
+    pub age: Span,
+    /// The most of `items` and of `bytes` that one scope may hold.
+    pub scope_share: Percent,
+    /// The largest body that is stored.
+    pub body: Size,
+    /// How often the backend may fail a request before it becomes a dead letter.
+    #[schemars(range(min = 1))]
+    pub attempts: u32,
+    /// The pause after a first failure. It doubles with each further one.
+    pub backoff: Span,
+    /// The most deliveries at once, for each route.
+    #[schemars(range(min = 1, max = Deferral::MAX_CONCURRENCY))]
+    pub concurrency: u32,
+    /// The most deliveries in a period, for each route.
+    pub rate: Option<Rate>,
+    /// Whether a new request that finds a seat may go ahead of its scope's stored ones.
+    pub overtake: bool,
+}
+
+impl Deferral {
+    /// Each has an entry in memory.
+    pub const MAX_ITEMS: u32 = 1_000_000;
+    /// All of it is read and checked at start.
+    pub const MAX_BYTES: Size = Size(4 << 30);
+    /// A body is in memory while it is stored and while it is delivered.
+    pub const MAX_BODY: Size = Size(8 << 20);
+    pub const MAX_CONCURRENCY: u32 = 256;
+}
+
+impl Default for Deferral {
+    fn default() -> Self {
+        Self {
+            items: 100_000,
+            bytes: Size(256 << 20),
+            age: Span(Duration::from_secs(24 * 3600)),
+            scope_share: Percent::whole(10),
+            body: Size(1 << 20),
+            // Together these outlast about half an hour of errors.
+            attempts: 15,
+            backoff: Span(Duration::from_secs(1)),
+            concurrency: 8,
+            rate: None,
+            overtake: false,
+        }
+    }
+}
+
+impl Policy {
+    /// Whether a request on this route is stored when it cannot run.
+    ///
+    /// A GET is sent for its answer, and a browser's OPTIONS must have one, so the safe methods
+    /// are stored only by a route that lists its methods.
+    pub fn defers(&self, route: &Route, method: &Method) -> bool {
+        route.defer
+            && self.mode() == Mode::Enforce
+            && (!method.is_safe() || route.matches.methods.is_some())
+    }
+}
+
+pub(super) fn check(document: &Document, root: &Node, report: &mut Report) {
+    let (limits, at) = (&document.deferral, root.get("deferral"));
+    let counts = [
+        ("items", limits.items, Deferral::MAX_ITEMS),
+        ("attempts", limits.attempts, super::MAX_NUMBER),
+        ("concurrency", limits.concurrency, Deferral::MAX_CONCURRENCY),
+    ];
+    let mut out_of_range = |key: &str, fix: String| {
+        let invalid = Invalid::new(format!("`{key}` is out of range"), fix);
+        report.add(at.get(key).offset, invalid);
+    };
+    for (key, count, most) in counts {
+        if !(1..=most).contains(&count) {
+            out_of_range(key, format!("use 1 to {most}"));
+        }
+    }
+    for (key, size, least, most) in [
+        ("bytes", limits.bytes, Size(1 << 10), Deferral::MAX_BYTES),
+        ("body", limits.body, Size(0), Deferral::MAX_BODY),
+    ] {
+        if !(least..=most).contains(&size) {
+            out_of_range(key, format!("use {least} to {most}"));
+        }
+    }
+    if limits.scope_share.fraction() == 0.0 {
+        out_of_range("scope_share", "use a share above 0%".into());
+    }
+
+    for (route, at) in document.routes.iter().zip(root.get("routes").items()) {
+        let invalid = if !route.defer {
+            continue;
+        } else if route.session == Some(true) {
+            Invalid::new("a session cannot be stored", "remove `defer` or `session`")
+        } else if !route.degrade.0.is_empty() {
+            let message = "a deferred request must reach the backend as it was sent";
+            Invalid::new(message, "remove `defer` or `degrade`")
+        } else {
+            continue;
+        };
+        report.add(at.get("defer").offset, invalid);
+    }
+    if *limits != Deferral::default() && !document.routes.iter().any(|route| route.defer) {
+        let invalid = Invalid::new(
+            "no route has `defer`, so this applies only to what is stored already",
+            "add `defer: true` to a route, or remove this",
+        );
+        report.warn(at.offset, invalid);
+    }
+}

@@ -1,0 +1,123 @@
+//! The keeper's answer to each call. What it changes is committed before the caller hears.
+
+use tidegate_policy::deferral::{Entry, Full, Id, Item, Ledger, Unchanged};
+use tidegate_policy::time::Clock;
+
+use super::call::{Call, Fate, Listed, Listing, Reply, Selection};
+use super::keeper::Keeper;
+use super::meters;
+use super::record::Record;
+use super::store::footprint;
+
+/// Each is read from the disk, while new requests wait.
+pub const MAX_LISTED: usize = 10_000;
+
+impl Keeper {
+    pub fn answer(&mut self, call: Call) -> Reply {
+        let now = self.clock.now();
+        match call {
+            Call::HasWaiting(scope) => Reply::HasWaiting(self.books.has_waiting(&scope)),
+            Call::Keep { route, record } => self.keep(&route, &record),
+            Call::Status(id) => Reply::Status(self.books.ledger.lock().get(id).map(fate)),
+            Call::List { only_dead, limit } => Reply::List(self.list(only_dead, limit)),
+            Call::Retry(selection) => self.change(selection, |ledger, id| ledger.retry(now, id)),
+            Call::Purge(selection) => self.change(selection, Ledger::purge),
+        }
+    }
+
+    fn keep(&mut self, route: &str, record: &[u8]) -> Reply {
+        let mut id = Id([0; 16]);
+        let (Ok(()), Some(decoded)) = (getrandom::fill(&mut id.0), Record::decode(record)) else {
+            return Reply::Failed("the request cannot be read, or given an id".into());
+        };
+        if self.failed_at.is_some() {
+            return refuse("disk");
+        }
+        let (now, scope) = (self.clock.now(), self.books.scope(decoded.scope));
+        let bytes = footprint(record.len());
+        let accepted =
+            (self.books.ledger.lock()).accept(now, &self.limits, (id, scope), route, bytes);
+        match accepted.map(|()| self.store.stage(id, record)) {
+            Ok(Ok(())) => Reply::Kept(id),
+            Ok(Err(error)) => {
+                self.disk_fails(&error);
+                self.refuse_unwritten(id)
+            }
+            Err(Full::Items) => refuse("items"),
+            Err(Full::Bytes) => refuse("bytes"),
+            Err(Full::ScopeShare) => refuse("scope_share"),
+        }
+    }
+
+    /// Undoes the acceptance of a request, in the same round.
+    pub fn refuse_unwritten(&mut self, id: Id) -> Reply {
+        // It cannot have begun its delivery, so this cannot fail.
+        let _ = self.books.ledger.lock().purge(id);
+        self.store.discard(id);
+        refuse("disk")
+    }
+
+    fn list(&self, only_dead: bool, limit: usize) -> Listing {
+        let (now, ledger) = (self.clock.now(), self.books.ledger.lock());
+        let figures = ledger.figures(now);
+        let waiting = ledger.waiting().take_while(|_| !only_dead);
+        let items = ledger.dead().chain(waiting).take(limit.min(MAX_LISTED));
+        let items: Vec<_> = items.map(|(id, item)| (id, item.clone())).collect();
+        drop(ledger);
+        let describe = |(id, item): (Id, Item)| {
+            let bytes = self.store.read(id).ok().flatten();
+            let record = bytes.as_deref().and_then(Record::decode);
+            Listed {
+                id,
+                route: item.route.to_string(),
+                method: record.as_ref().map(|record| record.method.to_owned()),
+                path: record.as_ref().map(Record::path),
+                bytes: item.bytes,
+                age_seconds: (now - item.since).as_secs(),
+                attempts: item.attempts,
+                status: item.status,
+                dead: item.dead,
+            }
+        };
+        Listing {
+            waiting: figures.waiting,
+            dead: figures.dead,
+            requests: items.into_iter().map(describe).collect(),
+        }
+    }
+
+    fn change(
+        &self,
+        selection: Selection,
+        change: impl Fn(&mut Ledger, Id) -> Result<(), Unchanged>,
+    ) -> Reply {
+        let ids = match selection {
+            Selection::Ids(ids) => ids,
+            Selection::AllDead => self.books.ledger.lock().dead().map(|(id, _)| id).collect(),
+        };
+        let attempt = |&id: &Id| {
+            let why = change(&mut self.books.ledger.lock(), id).err()?;
+            Some(format!("{id} {why}"))
+        };
+        let unchanged: Vec<_> = ids.iter().filter_map(attempt).collect();
+        let count = ids.len() - unchanged.len();
+        Reply::Changed { count, unchanged }
+    }
+}
+
+fn refuse(bound: &'static str) -> Reply {
+    meters::not_stored(bound);
+    Reply::Failed(format!("the store has no room: {bound}"))
+}
+
+fn fate(entry: &Entry) -> Fate {
+    match entry {
+        Entry::Delivered(receipt) => Fate::Delivered {
+            status: receipt.status,
+        },
+        Entry::Stored(item) => item.dead.map_or(Fate::Waiting, |cause| Fate::Dead {
+            cause,
+            status: item.status,
+        }),
+    }
+}

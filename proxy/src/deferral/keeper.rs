@@ -1,0 +1,305 @@
+//! The thread that owns the store, so that no request's thread ever waits for the disk.
+//!
+//! It works in rounds. A round takes every call and every finished delivery that is there, commits
+//! their changes together, and only then replies and begins the next deliveries. The slower the
+//! disk, the more each commit carries.
+
+use std::collections::{BTreeSet, HashMap};
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use tidegate_policy::deferral::{self, Cause, Entry, Id, Ledger, ScopeId, Verdict};
+use tidegate_policy::document::Deferral as Limits;
+use tidegate_policy::time::{Clock, Moment};
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::{self, JoinError, JoinSet};
+
+use super::call::{Call, Reply};
+use super::record::Record;
+use super::store::{Store, StoreError};
+use super::{meters, replay};
+use crate::clock::SteadyClock;
+use crate::service::Service;
+
+/// How many calls may wait, and so the most in one round.
+const CALLS: usize = 1024;
+/// How often an idle keeper looks at ages and at the policy, and a failing disk is tried again.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+
+/// The way to a running keeper.
+pub struct Desk {
+    pub messages: mpsc::Sender<Message>,
+    pub books: Arc<Books>,
+}
+
+pub enum Message {
+    Call(Call, oneshot::Sender<Reply>),
+    /// Waits this long for deliveries under way, and lets go of the store. The sender is then
+    /// dropped.
+    Close(Duration, oneshot::Sender<()>),
+}
+
+/// What other threads may read. Only the keeper writes, and never with a lock held over the disk.
+pub struct Books {
+    pub ledger: Mutex<Ledger>,
+    /// As of the last round's end.
+    pub figures: Mutex<Figures>,
+    scopes: RandomState,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Figures {
+    #[serde(flatten)]
+    pub stored: deferral::Figures,
+    pub delivering: usize,
+    /// The last write failed, or the disk was too full for it.
+    pub disk_failing: bool,
+}
+
+/// Where deliveries run, from the moment that the gate serves.
+#[derive(Clone)]
+pub struct Courier {
+    pub service: Weak<Service>,
+    pub runtime: Handle,
+}
+
+pub(super) struct Keeper {
+    pub store: Store,
+    pub books: Arc<Books>,
+    pub limits: Limits,
+    pub clock: SteadyClock,
+    /// Changes that the disk has yet to take.
+    unsaved: BTreeSet<Id>,
+    /// When a commit last failed, unless one has succeeded since.
+    pub failed_at: Option<Moment>,
+    disk_failing: bool,
+    deliveries: JoinSet<Verdict>,
+    /// The request and the route of each.
+    delivering: HashMap<task::Id, (Id, Arc<str>)>,
+    closing: Option<(Moment, oneshot::Sender<()>)>,
+}
+
+impl Books {
+    pub fn scope(&self, name: &[u8]) -> ScopeId {
+        ScopeId(self.scopes.hash_one(name))
+    }
+
+    pub fn has_waiting(&self, scope: &[u8]) -> bool {
+        let scope = self.scope(scope);
+        self.ledger.lock().has_waiting(scope)
+    }
+}
+
+impl Desk {
+    /// Opens the store and starts its keeper.
+    pub fn open(
+        folder: &Path,
+        mut courier: watch::Receiver<Option<Courier>>,
+    ) -> Result<Self, StoreError> {
+        let books = Arc::new(Books {
+            ledger: Mutex::default(),
+            figures: Mutex::default(),
+            scopes: RandomState::new(),
+        });
+        let scope_of = |bytes: &[u8]| Some(books.scope(Record::decode(bytes)?.scope));
+        let (store, entries) = Store::open(folder, scope_of)?;
+        *books.ledger.lock() = Ledger::restore(entries);
+        let mut keeper = Keeper {
+            store,
+            books: Arc::clone(&books),
+            limits: Limits::default(),
+            clock: SteadyClock::new(),
+            unsaved: BTreeSet::new(),
+            failed_at: None,
+            disk_failing: false,
+            deliveries: JoinSet::new(),
+            delivering: HashMap::new(),
+            closing: None,
+        };
+        keeper.publish();
+        let (messages, inbox) = mpsc::channel(CALLS);
+        let runtime = Builder::new_current_thread().enable_time().build()?;
+        let keep = async move {
+            let ready = courier.wait_for(Option::is_some).await;
+            if let Some(courier) = ready.ok().and_then(|ready| ready.clone()) {
+                keeper.run(inbox, &courier).await;
+            }
+            let closing = keeper.closing.take();
+            drop(keeper);
+            drop(closing);
+        };
+        let thread = std::thread::Builder::new().name("deferral".into());
+        thread.spawn(move || runtime.block_on(Box::pin(keep)))?;
+        Ok(Self { messages, books })
+    }
+}
+
+impl Keeper {
+    async fn run(&mut self, mut inbox: mpsc::Receiver<Message>, courier: &Courier) {
+        let mut messages = Vec::new();
+        while let Some(service) = courier.service.upgrade() {
+            self.limits = *service.in_force().policy.deferral();
+            self.round(std::mem::take(&mut messages));
+            let now = self.clock.now();
+            let mut pause = LOOK_EVERY;
+            match self.closing {
+                Some((by, _)) if self.deliveries.is_empty() || now >= by => inbox.close(),
+                Some(_) => {}
+                None => {
+                    self.begin_deliveries(&service, &courier.runtime);
+                    let due = self.books.ledger.lock().next_due(&self.limits);
+                    pause = due.map_or(pause, |due| pause.min(due - now));
+                }
+            }
+            self.books.figures.lock().delivering = self.deliveries.len();
+            tokio::select! {
+                biased;
+                count = inbox.recv_many(&mut messages, CALLS) => if count == 0 {
+                    return;
+                },
+                Some(ended) = self.deliveries.join_next_with_id() => self.end_delivery(ended),
+                () = tokio::time::sleep(pause) => {}
+            }
+        }
+    }
+
+    fn round(&mut self, messages: Vec<Message>) {
+        while let Some(ended) = self.deliveries.try_join_next_with_id() {
+            self.end_delivery(ended);
+        }
+        let now = self.clock.now();
+        let expired = self.books.ledger.lock().expire(now, &self.limits);
+        meters::dead(Cause::Expired, expired);
+        let mut replies = Vec::new();
+        for message in messages {
+            match message {
+                Message::Call(call, caller) => replies.push((self.answer(call), caller)),
+                Message::Close(patience, done) => self.closing = Some((now + patience, done)),
+            }
+        }
+        if !self.save(now) {
+            replies
+                .iter_mut()
+                .for_each(|(reply, _)| self.take_back(reply));
+        } else if replies
+            .iter()
+            .any(|(reply, _)| matches!(reply, Reply::Kept(_)))
+        {
+            self.disk_works();
+        }
+        if let Err(error) = self.store.erase() {
+            self.disk_fails(&error);
+        }
+        self.publish();
+        for (reply, caller) in replies {
+            // A request whose client has left is delivered all the same.
+            let _ = caller.send(reply);
+        }
+    }
+
+    /// Whether the disk holds all that the ledger does.
+    fn save(&mut self, now: Moment) -> bool {
+        self.unsaved.extend(self.books.ledger.lock().take_changed());
+        if self.unsaved.is_empty() {
+            return true;
+        }
+        // Opening the index again is slow, so a failing disk is not tried in every round.
+        if self.failed_at.is_some_and(|at| now - at < LOOK_EVERY) && self.closing.is_none() {
+            return false;
+        }
+        let entry = |&id: &Id| (id, self.books.ledger.lock().get(id).cloned());
+        let changes: Vec<_> = self.unsaved.iter().map(entry).collect();
+        match self.store.commit(&changes) {
+            Ok(()) => {
+                self.unsaved.clear();
+                if self.failed_at.take().is_some() {
+                    self.disk_works();
+                }
+            }
+            Err(error) => {
+                self.failed_at = Some(self.clock.now());
+                self.disk_fails(&error);
+            }
+        }
+        self.failed_at.is_none()
+    }
+
+    /// Corrects a reply whose change did not reach the disk.
+    fn take_back(&mut self, reply: &mut Reply) {
+        match *reply {
+            Reply::Kept(id) => *reply = self.refuse_unwritten(id),
+            Reply::Changed { count: 1.., .. } => {
+                let failure =
+                    "the disk cannot be written: the change holds, but a restart would undo it";
+                *reply = Reply::Failed(failure.into());
+            }
+            _ => {}
+        }
+    }
+
+    pub fn disk_fails(&mut self, error: &StoreError) {
+        if !std::mem::replace(&mut self.disk_failing, true) {
+            tracing::error!(
+                "cannot write the store of deferred requests, so they are refused: {error}"
+            );
+        }
+    }
+
+    fn disk_works(&mut self) {
+        if std::mem::take(&mut self.disk_failing) {
+            tracing::info!("the store of deferred requests can be written again");
+        }
+    }
+
+    fn publish(&self) {
+        let stored = self.books.ledger.lock().figures(self.clock.now());
+        *self.books.figures.lock() = Figures {
+            stored,
+            delivering: self.deliveries.len(),
+            disk_failing: self.disk_failing,
+        };
+    }
+
+    fn begin_deliveries(&mut self, service: &Arc<Service>, runtime: &Handle) {
+        let now = self.clock.now();
+        loop {
+            let Some((id, item)) = self.books.ledger.lock().begin_delivery(now, &self.limits)
+            else {
+                return;
+            };
+            let (read, service) = (self.store.read(id), Arc::clone(service));
+            let deliver = async move {
+                match read {
+                    Ok(Some(bytes)) => replay::deliver(service, id, bytes.into()).await,
+                    Ok(None) => Verdict::Dead(Cause::Damaged, None),
+                    Err(error) => {
+                        tracing::error!("cannot read a deferred request: {error}");
+                        Verdict::UNANSWERED
+                    }
+                }
+            };
+            let task = self.deliveries.spawn_on(Box::pin(deliver), runtime).id();
+            self.delivering.insert(task, (id, item.route));
+        }
+    }
+
+    fn end_delivery(&mut self, ended: Result<(task::Id, Verdict), JoinError>) {
+        let (task, verdict) = ended.unwrap_or_else(|error| (error.id(), Verdict::UNANSWERED));
+        let Some((id, route)) = self.delivering.remove(&task) else {
+            return;
+        };
+        let mut ledger = self.books.ledger.lock();
+        ledger.end_delivery(self.clock.now(), &self.limits, id, verdict);
+        meters::delivery(route, verdict);
+        if let Some(Entry::Stored(item)) = ledger.get(id)
+            && let Some(cause) = item.dead
+        {
+            meters::dead(cause, 1);
+        }
+    }
+}

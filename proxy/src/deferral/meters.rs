@@ -1,0 +1,60 @@
+//! Deferral's series on the `/metrics` page.
+
+use std::sync::Arc;
+
+use metrics::{counter, describe_counter, describe_gauge, gauge};
+use tidegate_policy::deferral::{Cause, Verdict};
+
+use super::keeper::Figures;
+
+const DELIVERIES: &str = "tidegate_deferred_deliveries_total";
+const DEAD_LETTERS: &str = "tidegate_deferred_dead_letters_total";
+const NOT_STORED: &str = "tidegate_deferred_refusals_total";
+const STORED: &str = "tidegate_deferred_requests";
+const BYTES: &str = "tidegate_deferred_bytes";
+const OLDEST: &str = "tidegate_deferred_oldest_seconds";
+const DISK_FAILING: &str = "tidegate_deferred_disk_failing";
+
+pub fn describe() {
+    describe_counter!(
+        DELIVERIES,
+        "Tries at delivering a stored request, by result."
+    );
+    describe_counter!(DEAD_LETTERS, "Requests that became dead letters, by cause.");
+    describe_counter!(
+        NOT_STORED,
+        "Requests that could not be stored, by the bound they met."
+    );
+    describe_gauge!(STORED, "Requests in the store: waiting, or dead letters.");
+    describe_gauge!(BYTES, "What the stored requests take of deferral.bytes.");
+    describe_gauge!(OLDEST, "The age of the oldest waiting request.");
+    describe_gauge!(DISK_FAILING, "1 if the store's disk is full or failing.");
+}
+
+pub fn read(figures: &Figures) {
+    gauge!(STORED, "state" => "waiting").set(figures.stored.waiting as f64);
+    gauge!(STORED, "state" => "dead").set(figures.stored.dead as f64);
+    gauge!(BYTES).set(figures.stored.bytes as f64);
+    gauge!(OLDEST).set(figures.stored.oldest_seconds as f64);
+    gauge!(DISK_FAILING).set(u8::from(figures.disk_failing));
+}
+
+pub fn delivery(route: Arc<str>, verdict: Verdict) {
+    let result = match verdict {
+        Verdict::Delivered(_) => "delivered",
+        Verdict::NoRoom => "no_room",
+        Verdict::Failed { .. } => "failed",
+        Verdict::Dead(..) => "rejected",
+    };
+    counter!(DELIVERIES, "route" => route, "result" => result).increment(1);
+}
+
+pub fn dead(cause: Cause, count: usize) {
+    if count > 0 {
+        counter!(DEAD_LETTERS, "cause" => cause.name()).increment(count as u64);
+    }
+}
+
+pub fn not_stored(bound: &'static str) {
+    counter!(NOT_STORED, "bound" => bound).increment(1);
+}

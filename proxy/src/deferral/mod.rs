@@ -1,0 +1,254 @@
+//! Durable deferral: a request that cannot run is stored, answered with 202, and delivered later.
+//!
+//! One process at a time holds the [`store`], on the thread of its [`keeper`]. In an upgrade the
+//! old process lets go before the new one starts, and from then on passes its own calls to it.
+
+mod answers;
+pub mod call;
+mod keeper;
+pub mod meters;
+pub mod record;
+mod replay;
+pub mod responses;
+mod store;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidegate_policy::document::Policy;
+use tidegate_policy::refusal::{Code, Refusal, Resource};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc::error::SendError;
+use tokio::sync::{oneshot, watch};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+pub use self::answers::MAX_LISTED;
+use self::call::{Call, Reply};
+pub use self::keeper::Figures;
+use self::keeper::{Courier, Desk, Message};
+use crate::client::problem::Problem;
+use crate::control::{self, Order};
+use crate::service::Service;
+
+/// The answer to a request that can neither run nor be stored.
+pub const NO_ROOM: Problem = Problem::Refused(Refusal::new(Code::QueueFull, Resource::Store));
+
+/// How long deliveries under way may take when the store is let go. The rest are sent again.
+const FINISH_WITHIN: Duration = Duration::from_secs(10);
+/// Longer than an upgrade can take. Only a disk that hangs makes a call wait this long.
+const CALL_TIMEOUT: Duration = Duration::from_secs(45);
+
+#[derive(Debug, clap::Args)]
+#[group(id = "deferral")]
+#[command(next_help_heading = "Deferral")]
+pub struct Options {
+    /// The state folder does not outlast this container: refuse a policy that has `defer`
+    #[arg(long, env = "TIDEGATE_EPHEMERAL_STATE", value_parser = clap::builder::BoolishValueParser::new())]
+    ephemeral_state: bool,
+}
+
+pub struct Deferral {
+    options: Options,
+    /// Where a successor can be reached.
+    control: Option<PathBuf>,
+    /// In the state folder, if one was named.
+    folder: Option<PathBuf>,
+    holder: watch::Sender<Holder>,
+    courier: watch::Sender<Option<Courier>>,
+}
+
+/// Who has the store.
+#[derive(Clone)]
+enum Holder {
+    /// No policy has needed one.
+    Nobody,
+    Here(Arc<Desk>),
+    /// It is being handed over, or the gate is stopping.
+    Between,
+    /// The gate at this control socket.
+    Successor(PathBuf),
+}
+
+impl Deferral {
+    /// Opens the store if there is one: what it holds is delivered whatever the policy says.
+    pub fn new(
+        options: Options,
+        state_dir: Option<&Path>,
+        control: Option<PathBuf>,
+    ) -> Result<Self, String> {
+        let deferral = Self {
+            options,
+            control,
+            folder: state_dir.map(|folder| folder.join("deferred")),
+            holder: watch::Sender::new(Holder::Nobody),
+            courier: watch::Sender::new(None),
+        };
+        deferral.holder.send_replace(deferral.open_existing()?);
+        Ok(deferral)
+    }
+
+    /// Makes the store that `policy` needs, or says why the policy cannot apply.
+    pub fn provide_for(&self, policy: &Policy) -> Result<(), String> {
+        if !policy.has_defer_route() {
+            return Ok(());
+        } else if self.options.ephemeral_state {
+            return Err("a route has `defer`, but the state folder is not on storage that lasts (--ephemeral-state)".into());
+        } else if self.has_store() {
+            return Ok(());
+        }
+        let folder = self.folder.as_ref().ok_or(
+            "a route has `defer`, which needs a store: give --state-dir, on storage that lasts",
+        )?;
+        let mut opened = Some(self.open(folder)?);
+        self.holder.send_if_modified(|holder| {
+            let opened = opened.take_if(|_| matches!(holder, Holder::Nobody));
+            opened.map(|opened| *holder = opened).is_some()
+        });
+        Ok(())
+    }
+
+    /// Lets calls be answered and requests be delivered, the latter on the current runtime.
+    pub fn start(&self, service: &Arc<Service>) {
+        self.courier.send_replace(Some(Courier {
+            service: Arc::downgrade(service),
+            runtime: Handle::current(),
+        }));
+    }
+
+    /// `None` unless this process holds a store.
+    pub fn figures(&self) -> Option<Figures> {
+        match &*self.holder.borrow() {
+            Holder::Here(desk) => Some(*desk.books.figures.lock()),
+            _ => None,
+        }
+    }
+
+    /// Whether a request of this scope awaits delivery, or might.
+    pub async fn has_waiting(&self, scope: &[u8]) -> bool {
+        if let Holder::Here(desk) = &*self.holder.borrow() {
+            return desk.books.has_waiting(scope);
+        }
+        let reply = self.ask(Call::HasWaiting(scope.to_vec())).await;
+        !matches!(reply, Reply::HasWaiting(false))
+    }
+
+    /// Asks whoever has the store.
+    pub async fn ask(&self, call: Call) -> Reply {
+        let reply = timeout(CALL_TIMEOUT, self.reach(call)).await;
+        let silence = || Reply::Failed("the store gave no answer".into());
+        reply.ok().flatten().unwrap_or_else(silence)
+    }
+
+    /// Lets go of the store. Calls then wait for its next holder.
+    pub async fn close(&self) {
+        let holder = self.holder.borrow().clone();
+        if let Holder::Here(desk) = holder {
+            let (done, closed) = oneshot::channel();
+            let close = async {
+                let _ = (desk.messages.send(Message::Close(FINISH_WITHIN, done))).await;
+                closed.await
+            };
+            let _ = timeout(2 * FINISH_WITHIN, close).await;
+        }
+        self.holder.send_replace(Holder::Between);
+    }
+
+    /// Frees the store for the process that `start_successor` starts, and takes it back if that
+    /// fails. A successor that cannot read the store therefore fails the upgrade, and no more.
+    pub async fn hand_over(
+        self: &Arc<Self>,
+        start_successor: impl FnOnce() -> Result<u32, String> + Send + 'static,
+    ) -> Result<u32, String> {
+        let had_store = self.has_store();
+        if had_store {
+            self.close().await;
+        }
+        let this = Arc::clone(self);
+        let hand_over = move || {
+            let started = start_successor();
+            let holder = match (&started, &this.control) {
+                (Ok(_), Some(control)) => Holder::Successor(control.clone()),
+                _ if !had_store => return started,
+                _ => this.open_existing().unwrap_or_else(|cause| {
+                    tracing::error!("{cause}");
+                    Holder::Nobody
+                }),
+            };
+            this.holder.send_replace(holder);
+            started
+        };
+        let handed = spawn_blocking(hand_over).await;
+        handed.map_err(|error| error.to_string())?
+    }
+
+    /// Answers a call that came over the control socket.
+    pub async fn obey(&self, call: Call) -> control::Answer {
+        serde_json::to_string(&self.ask(call).await).map_err(|error| error.to_string())
+    }
+
+    fn has_store(&self) -> bool {
+        !matches!(*self.holder.borrow(), Holder::Nobody)
+    }
+
+    fn open_existing(&self) -> Result<Holder, String> {
+        // A link to nowhere is a volume that is not mounted, and must fail.
+        let exists = |folder: &&PathBuf| folder.symlink_metadata().is_ok();
+        let folder = self.folder.as_ref().filter(exists);
+        folder.map_or(Ok(Holder::Nobody), |folder| self.open(folder))
+    }
+
+    fn open(&self, folder: &Path) -> Result<Holder, String> {
+        let desk = Desk::open(folder, self.courier.subscribe()).map_err(|error| {
+            let folder = folder.display();
+            format!("cannot open the store of deferred requests in {folder}: {error}")
+        })?;
+        meters::describe();
+        let stored = desk.books.figures.lock().stored;
+        tracing::info!(
+            stored.waiting,
+            stored.dead,
+            "opened the store of deferred requests"
+        );
+        Ok(Holder::Here(Arc::new(desk)))
+    }
+
+    async fn reach(&self, call: Call) -> Option<Reply> {
+        let (caller, reply) = oneshot::channel();
+        let mut message = Message::Call(call, caller);
+        let mut holders = self.holder.subscribe();
+        loop {
+            let holder = holders.borrow_and_update().clone();
+            message = match (holder, message) {
+                (Holder::Nobody, Message::Call(Call::HasWaiting(_), _)) => {
+                    return Some(Reply::HasWaiting(false));
+                }
+                (Holder::Nobody, _) => {
+                    let failure =
+                        "the gate has no store of deferred requests: no route has `defer`";
+                    return Some(Reply::Failed(failure.into()));
+                }
+                (Holder::Successor(control), Message::Call(call, _)) => {
+                    return spawn_blocking(move || ask_at(&control, call).ok())
+                        .await
+                        .ok()?;
+                }
+                (Holder::Here(desk), message) => match desk.messages.send(message).await {
+                    Ok(()) => return reply.await.ok(),
+                    Err(SendError(message)) => message,
+                },
+                (_, message) => message,
+            };
+            holders.changed().await.ok()?;
+        }
+    }
+}
+
+/// Asks the gate at a control socket.
+pub fn ask_at(control: &Path, call: Call) -> std::io::Result<Reply> {
+    match control::call(control, Order::Deferred(call))? {
+        Ok(reply) => Ok(serde_json::from_str(&reply)?),
+        Err(failure) => Ok(Reply::Failed(failure)),
+    }
+}

@@ -1,0 +1,150 @@
+//! A request as the store holds it.
+//!
+//! It is encoded with postcard, which has no field names. Any change to these types is therefore a
+//! new format of the store, and the old one must still be read.
+
+use std::net::IpAddr;
+
+use bytes::Bytes;
+use http::{HeaderValue, Version, header};
+use pingora_http::RequestHeader;
+use serde::{Deserialize, Serialize};
+use tidegate_policy::deferral::Id;
+use tidegate_policy::scope::Scope;
+
+use crate::client::Request;
+use crate::request::Origin;
+use crate::transport::{Body, Frame, fields};
+
+const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
+
+#[derive(Deserialize, Serialize)]
+pub struct Record<'a> {
+    /// From [`scope_name`].
+    #[serde(with = "serde_bytes")]
+    pub scope: &'a [u8],
+    pub peer: IpAddr,
+    pub tls: bool,
+    is_http2: bool,
+    pub method: &'a str,
+    #[serde(with = "serde_bytes")]
+    target: &'a [u8],
+    fields: Vec<Field<'a>>,
+    is_chunked: bool,
+    #[serde(with = "serde_bytes")]
+    body: &'a [u8],
+    trailers: Vec<Field<'a>>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Field<'a> {
+    #[serde(with = "serde_bytes")]
+    name: &'a [u8],
+    #[serde(with = "serde_bytes")]
+    value: &'a [u8],
+}
+
+/// Unlike a flow, this is the same after a restart.
+pub fn scope_name(scope: &Scope<'_>) -> Vec<u8> {
+    let kind = scope.kind().name().as_bytes();
+    match scope {
+        Scope::Named(_, name) => [kind, b" ", name].concat(),
+        Scope::Anonymous(network) => [kind, b" ", network.to_string().as_bytes()].concat(),
+    }
+}
+
+impl<'a> Record<'a> {
+    pub fn new(
+        scope: &'a [u8],
+        origin: &Origin,
+        request: &'a Request,
+        body: &'a [u8],
+        end: &'a Frame,
+    ) -> Self {
+        let head = &request.head;
+        let mut spellings = head.case_header_iter().map(|(name, _)| name.as_slice());
+        let mut fields = Vec::new();
+        if !head.headers.contains_key(header::HOST) && !request.host().is_empty() {
+            let (name, value) = (b"Host", request.host());
+            fields.push(Field { name, value });
+        }
+        for (known_as, value) in &head.headers {
+            let (name, value) = (
+                spellings.next().unwrap_or(known_as.as_ref()),
+                value.as_ref(),
+            );
+            // The gate has met the expectation itself.
+            if known_as != header::EXPECT {
+                fields.push(Field { name, value });
+            }
+        }
+        let trailers = match end {
+            Frame::End(Some(trailers)) => Some(trailers.iter()),
+            _ => None,
+        };
+        let trailers = trailers.into_iter().flatten().map(|(name, value)| Field {
+            name: name.as_ref(),
+            value: value.as_ref(),
+        });
+        Self {
+            scope,
+            peer: origin.peer,
+            tls: origin.tls,
+            is_http2: head.version == Version::HTTP_2,
+            method: head.method.as_str(),
+            target: request.target(),
+            fields,
+            is_chunked: request.body == Body::Streamed,
+            body,
+            trailers: trailers.collect(),
+        }
+    }
+
+    pub fn encode(&self) -> Option<Vec<u8>> {
+        postcard::to_allocvec(self).ok()
+    }
+
+    pub fn decode(bytes: &'a [u8]) -> Option<Self> {
+        postcard::from_bytes(bytes).ok()
+    }
+
+    /// For an operator's eyes: without the query, which may hold credentials.
+    pub fn path(&self) -> String {
+        let path = self.target.split(|&byte| byte == b'?').next();
+        path.unwrap_or_default().escape_ascii().to_string()
+    }
+
+    /// The request as it arrived, with `id` as its idempotency key unless it has one.
+    pub fn request(&self, id: Id) -> Option<Request> {
+        let mut head = RequestHeader::build(self.method, b"/", Some(self.fields.len() + 1)).ok()?;
+        if self.is_http2 {
+            head.set_version(Version::HTTP_2);
+        }
+        for Field { name, value } in &self.fields {
+            let value = HeaderValue::from_bytes(value).ok()?;
+            head.append_header(Bytes::copy_from_slice(name), value)
+                .ok()?;
+        }
+        if !head.headers.contains_key(IDEMPOTENCY_KEY) {
+            head.append_header(IDEMPOTENCY_KEY, id.to_string()).ok()?;
+        }
+        let body = match self.body.len() {
+            _ if self.is_chunked => Body::Streamed,
+            0 => Body::None,
+            length => Body::Sized(length as u64),
+        };
+        let target = Bytes::copy_from_slice(self.target);
+        Some(Request::stored(head, target, body))
+    }
+
+    /// The body and its end. `bytes` are those that this was decoded from.
+    pub fn frames(&self, bytes: &Bytes) -> [Frame; 2] {
+        let trailers = fields::collect(|emit| {
+            (self.trailers.iter()).for_each(|field| emit(field.name, field.value));
+        });
+        [
+            Frame::Data(bytes.slice_ref(self.body)),
+            Frame::End((!trailers.is_empty()).then(|| Box::new(trailers))),
+        ]
+    }
+}

@@ -1,0 +1,100 @@
+//! Delivers a stored request by playing its client, so that it takes the way of any other.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use tidegate_policy::deferral::{Cause, Id, Verdict};
+
+use super::record::Record;
+use crate::client::problem::Problem;
+use crate::client::{Client, Head};
+use crate::clock::Alarm;
+use crate::request::{self, Origin};
+use crate::service::Service;
+use crate::transport::fields::Emit;
+use crate::transport::{Broken, Frame, Side};
+
+/// Nobody reads the response, so an endless one must not hold up its scope for good.
+const RESPONSE_BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub async fn deliver(service: Arc<Service>, id: Id, bytes: Bytes) -> Verdict {
+    let record = Record::decode(&bytes);
+    let Some((request, record)) = record.and_then(|record| Some((record.request(id)?, record)))
+    else {
+        return Verdict::Dead(Cause::Damaged, None);
+    };
+    let origin = Origin::new(record.peer, record.tls, &service.trusted_proxies);
+    let mut client = StoredClient {
+        frames: record.frames(&bytes).into_iter(),
+        answer: None,
+        alarm: Alarm::default(),
+    };
+    let mut alarm = Alarm::default();
+    match request::live(&service, &origin, None, &mut client, &request, &mut alarm).await {
+        Some(Problem::Refused(_) | Problem::UpstreamUnreachable) => Verdict::NoRoom,
+        Some(Problem::Malformed(_)) => Verdict::Dead(Cause::Rejected, None),
+        Some(_) => Verdict::UNANSWERED,
+        None => (client.answer).map_or(Verdict::UNANSWERED, |(verdict, _)| verdict),
+    }
+}
+
+/// Sends what was stored, and keeps of the response only what its head means.
+struct StoredClient {
+    frames: std::array::IntoIter<Frame, 2>,
+    /// And when it came.
+    answer: Option<(Verdict, tokio::time::Instant)>,
+    alarm: Alarm,
+}
+
+impl Side for StoredClient {
+    fn poll_frame(&mut self, _: &mut Context<'_>) -> Poll<Result<Frame, Broken>> {
+        Poll::Ready(self.frames.next().ok_or(Broken))
+    }
+
+    fn send(&mut self, _: Frame) {}
+
+    fn poll_flush(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn backlog(&self) -> usize {
+        0
+    }
+}
+
+impl Client for StoredClient {
+    fn send_head(&mut self, head: Head<'_>, fields: impl FnOnce(Emit<'_>)) {
+        if head.status.is_informational() {
+            return;
+        }
+        let mut wait = None;
+        fields(&mut |name, value| {
+            if name.eq_ignore_ascii_case(b"retry-after") {
+                wait = retry_after(value);
+            }
+        });
+        let verdict = Verdict::of(head.status.as_u16(), wait.unwrap_or_default());
+        self.answer = Some((verdict, tokio::time::Instant::now()));
+    }
+
+    fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        match self.answer {
+            Some((_, at)) => self.alarm.poll_until(cx, at + RESPONSE_BODY_TIMEOUT),
+            None => Poll::Pending,
+        }
+    }
+
+    fn abort(&mut self) {}
+}
+
+/// Seconds, or a date.
+fn retry_after(value: &[u8]) -> Option<Duration> {
+    let text = str::from_utf8(value).ok()?.trim();
+    let until_date = || {
+        let date = httpdate::parse_http_date(text).ok()?;
+        date.duration_since(SystemTime::now()).ok()
+    };
+    (text.parse().ok().map(Duration::from_secs)).or_else(until_date)
+}

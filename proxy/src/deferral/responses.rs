@@ -1,0 +1,68 @@
+//! What a client hears of its deferred request: the 202, and the page at its status URL.
+
+use http::{Method, StatusCode};
+use serde::Serialize;
+use tidegate_policy::deferral::Id;
+
+use super::call::{Call, Fate, Reply};
+use super::{Deferral, NO_ROOM};
+use crate::client::problem::{self, Problem};
+use crate::client::{Client, Request, respond};
+
+const STATUS_PATH: &str = "/.tidegate/deferred/";
+/// When to ask about a request that waits.
+const ASK_AFTER_SECONDS: &[u8] = b"5";
+
+#[derive(Serialize)]
+struct Page<'a> {
+    id: Id,
+    status_url: &'a str,
+    #[serde(flatten)]
+    fate: Fate,
+}
+
+pub fn accepted(client: &mut impl Client, request: &Request, id: Id) {
+    send(client, request, StatusCode::ACCEPTED, id, Fate::Waiting);
+}
+
+impl Deferral {
+    /// A gate without a store leaves these paths to its backend.
+    pub fn is_asked_for_status(&self, request: &Request) -> bool {
+        request.path_and_query().starts_with(STATUS_PATH.as_bytes())
+            && matches!(request.head.method, Method::GET | Method::HEAD)
+            && self.has_store()
+    }
+
+    pub async fn send_status(&self, client: &mut impl Client, request: &Request) {
+        let rest = request.path_and_query().get(STATUS_PATH.len()..);
+        let id = rest.and_then(|rest| rest.split(|&byte| byte == b'?').next());
+        let Some(id) = id.and_then(|id| str::from_utf8(id).ok()?.parse().ok()) else {
+            return Problem::UnknownDeferral.send(client, Some(request));
+        };
+        match self.ask(Call::Status(id)).await {
+            Reply::Status(Some(fate)) => send(client, request, StatusCode::OK, id, fate),
+            Reply::Status(None) => Problem::UnknownDeferral.send(client, Some(request)),
+            _ => NO_ROOM.send(client, Some(request)),
+        }
+    }
+}
+
+fn send(client: &mut impl Client, request: &Request, status: StatusCode, id: Id, fate: Fate) {
+    let status_url = &format!("{STATUS_PATH}{id}");
+    let page = Page {
+        id,
+        status_url,
+        fate,
+    };
+    // Nothing in it can fail to serialise.
+    let body = serde_json::to_string(&page).unwrap_or_default() + "\n";
+    respond(client, status, "application/json", body.into(), |emit| {
+        if status == StatusCode::ACCEPTED {
+            emit(b"Location", status_url.as_bytes());
+        }
+        if matches!(fate, Fate::Waiting) {
+            emit(b"Retry-After", ASK_AFTER_SECONDS);
+        }
+        problem::allow_origin(Some(request), emit);
+    });
+}

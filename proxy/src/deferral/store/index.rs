@@ -1,0 +1,115 @@
+//! The database that says what the spool holds. It has nothing that a client sent.
+//!
+//! Each row is a JSON object, which every later release must read. Fields may be added without a
+//! new format.
+
+use std::path::{Path, PathBuf};
+
+use redb::{Builder, Database, ReadableDatabase, ReadableTable, TableDefinition};
+use serde::{Deserialize, Serialize};
+use tidegate_policy::deferral::{Cause, Id};
+
+use super::spool::Placement;
+use super::{StoreError, owner_only};
+use crate::rollout::files;
+
+/// Keyed by a count, so that requests which arrive together share pages.
+const ROWS: TableDefinition<u64, &[u8]> = TableDefinition::new("requests");
+/// Rows are read only at start.
+const CACHE_BYTES: usize = 4 << 20;
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Row {
+    pub id: Id,
+    /// In nanoseconds of Unix time: since when it is stored, or when it was delivered.
+    pub time: u64,
+    #[serde(flatten)]
+    pub state: State,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum State {
+    Stored {
+        route: String,
+        place: u64,
+        attempts: u32,
+        status: Option<u16>,
+        dead: Option<Cause>,
+        spool: Placement,
+    },
+    Delivered {
+        status: u16,
+    },
+}
+
+pub struct Index {
+    path: PathBuf,
+    /// After a failed write a database is of no use until it is opened again.
+    database: Option<Database>,
+}
+
+impl Index {
+    /// Makes an empty one, or none at all.
+    pub fn create(path: &Path) -> Result<(), StoreError> {
+        let draft = path.with_extension("draft");
+        let file = owner_only(&draft)?;
+        file.set_len(0)?;
+        let create = || write(&Builder::new().create_file(file)?, &[]);
+        create()?;
+        std::fs::rename(draft, path)?;
+        Ok(files::sync_parent(path)?)
+    }
+
+    pub fn open(path: PathBuf) -> Result<(Self, Vec<(u64, Row)>), StoreError> {
+        owner_only(&path)?;
+        let load = || open(&path).and_then(|database| Ok((read(&database)?, database)));
+        // redb meets some damage, such as a file that was cut short, with a failed assertion.
+        let loaded = std::panic::catch_unwind(load);
+        let (texts, database) = loaded.or(Err(StoreError::Damaged("its index is damaged")))??;
+        let mut rows = Vec::new();
+        for (key, text) in texts {
+            rows.push((key, serde_json::from_slice(&text)?));
+        }
+        let database = Some(database);
+        Ok((Self { path, database }, rows))
+    }
+
+    /// Writes or removes all of these rows durably, or none.
+    pub fn commit(&mut self, rows: &[(u64, Option<Row>)]) -> Result<(), StoreError> {
+        let mut texts = Vec::new();
+        for (key, row) in rows {
+            texts.push((*key, row.as_ref().map(serde_json::to_vec).transpose()?));
+        }
+        let database = self.database.take().map_or_else(|| open(&self.path), Ok)?;
+        write(&database, &texts)?;
+        self.database = Some(database);
+        Ok(())
+    }
+}
+
+fn open(path: &Path) -> Result<Database, redb::Error> {
+    Ok(Builder::new().set_cache_size(CACHE_BYTES).open(path)?)
+}
+
+fn read(database: &Database) -> Result<Vec<(u64, Vec<u8>)>, redb::Error> {
+    let mut rows = Vec::new();
+    for row in database.begin_read()?.open_table(ROWS)?.iter()? {
+        let (key, text) = row?;
+        rows.push((key.value(), text.value().to_vec()));
+    }
+    Ok(rows)
+}
+
+fn write(database: &Database, rows: &[(u64, Option<Vec<u8>>)]) -> Result<(), redb::Error> {
+    let transaction = database.begin_write()?;
+    let mut table = transaction.open_table(ROWS)?;
+    for (key, text) in rows {
+        match text {
+            Some(text) => table.insert(key, &text[..])?,
+            None => table.remove(key)?,
+        };
+    }
+    drop(table);
+    Ok(transaction.commit()?)
+}

@@ -1,0 +1,244 @@
+//! Deferred requests on disk: a [`spool`] of their bytes, and an [`index`] of what it holds.
+//!
+//! The index alone says what is stored. A request is in the spool, durably, before the index names
+//! it, and is erased only after the index has ceased to.
+
+mod index;
+mod spool;
+
+use std::collections::HashMap;
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use tidegate_policy::deferral::{Cause, Entry, Id, Item, Receipt, ScopeId};
+use tidegate_policy::time::Moment;
+
+use self::index::{Index, Row, State};
+pub use self::spool::footprint;
+use self::spool::{BLOCK_BYTES, Placement, Spool};
+use crate::rollout::files;
+
+/// The spool's first line. It covers both files and the encoding of a request.
+const FORMAT: &str = "tidegate-deferred v1\n";
+const FORMAT_FAMILY: &str = "tidegate-deferred v";
+
+/// A process that was just killed may hold the lock a little longer.
+const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("another gate is using it; give each gate its own --state-dir")]
+    InUse,
+    #[error("it was written by a later release of Tidegate; run that release")]
+    Newer,
+    #[error("{0}; restore the folder, or move it away to start with an empty store")]
+    Damaged(&'static str),
+    #[error("the disk is nearly full")]
+    DiskFull,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("its index: {0}")]
+    Index(#[from] redb::Error),
+    #[error("a row of its index: {0}")]
+    Row(#[from] serde_json::Error),
+}
+
+pub struct Store {
+    index: Index,
+    /// After the index, so that its lock is the last to go.
+    spool: Spool,
+    keys: HashMap<Id, u64>,
+    next_key: u64,
+    placements: HashMap<Id, Placement>,
+    unerased: Vec<Placement>,
+}
+
+impl Store {
+    /// Opens or makes the store in `folder`. `scope_of` reads a stored request, if it can.
+    pub fn open(
+        folder: &Path,
+        scope_of: impl Fn(&[u8]) -> Option<ScopeId>,
+    ) -> Result<(Self, Vec<(Id, Entry)>), StoreError> {
+        let file = prepare(folder)?;
+        let (index, rows) = Index::open(folder.join("index"))?;
+        let used = rows.iter().filter_map(|(_, row)| match &row.state {
+            State::Stored { spool, .. } => Some(spool),
+            State::Delivered { .. } => None,
+        });
+        let mut store = Self {
+            index,
+            spool: Spool::new(file, used)?,
+            keys: rows.iter().map(|(key, row)| (row.id, *key)).collect(),
+            next_key: rows.last().map_or(0, |(key, _)| key + 1),
+            placements: HashMap::new(),
+            unerased: Vec::new(),
+        };
+        let mut entries = Vec::new();
+        for (_, row) in rows {
+            entries.push((row.id, store.entry_from(row, &scope_of)?));
+        }
+        Ok((store, entries))
+    }
+
+    /// Writes a request, which is not stored until a commit names it.
+    pub fn stage(&mut self, id: Id, bytes: &[u8]) -> Result<(), StoreError> {
+        if !self.spool.disk_has_room(footprint(bytes.len()))? {
+            return Err(StoreError::DiskFull);
+        }
+        let placement = self.spool.place(bytes);
+        let written = self.spool.write(&placement, bytes);
+        self.placements.insert(id, placement);
+        Ok(written?)
+    }
+
+    /// Leaves a request's bytes to the next [`Store::erase`].
+    pub fn discard(&mut self, id: Id) {
+        self.unerased.extend(self.placements.remove(&id));
+    }
+
+    /// Makes these entries durable, or the lack of them.
+    pub fn commit(&mut self, changes: &[(Id, Option<Entry>)]) -> Result<(), StoreError> {
+        let mut rows = Vec::new();
+        for (id, entry) in changes {
+            let row = entry.as_ref().and_then(|entry| self.row_from(*id, entry));
+            if row.is_some() && !self.keys.contains_key(id) {
+                self.keys.insert(*id, self.next_key);
+                self.next_key += 1;
+            }
+            rows.extend(self.keys.get(id).map(|key| (*key, row)));
+        }
+        if !rows.is_empty() {
+            self.spool.sync()?;
+            self.index.commit(&rows)?;
+        }
+        for (id, entry) in changes {
+            if entry.is_none() {
+                self.keys.remove(id);
+            }
+            if !matches!(entry, Some(Entry::Stored(_))) {
+                self.discard(*id);
+            }
+        }
+        Ok(())
+    }
+
+    /// Overwrites the requests that have left the store.
+    pub fn erase(&mut self) -> Result<(), StoreError> {
+        if !self.unerased.is_empty() {
+            self.spool.erase(&self.unerased)?;
+            self.unerased.clear();
+        }
+        Ok(())
+    }
+
+    /// `None` if it is damaged.
+    pub fn read(&self, id: Id) -> io::Result<Option<Vec<u8>>> {
+        let placement = self.placements.get(&id);
+        placement.map_or(Ok(None), |placement| self.spool.read(placement))
+    }
+
+    fn row_from(&self, id: Id, entry: &Entry) -> Option<Row> {
+        let (time, state) = match entry {
+            Entry::Delivered(Receipt { at, status }) => (at, State::Delivered { status: *status }),
+            Entry::Stored(item) => {
+                let state = State::Stored {
+                    route: item.route.to_string(),
+                    place: item.place,
+                    attempts: item.attempts,
+                    status: item.status,
+                    dead: item.dead,
+                    spool: self.placements.get(&id)?.clone(),
+                };
+                (&item.since, state)
+            }
+        };
+        let time = time.as_nanos();
+        Some(Row { id, time, state })
+    }
+
+    fn entry_from(
+        &mut self,
+        row: Row,
+        scope_of: impl Fn(&[u8]) -> Option<ScopeId>,
+    ) -> io::Result<Entry> {
+        let at = Moment::from_nanos(row.time);
+        match row.state {
+            State::Delivered { status } => Ok(Entry::Delivered(Receipt { at, status })),
+            State::Stored {
+                route,
+                place,
+                attempts,
+                status,
+                dead,
+                spool,
+            } => {
+                let scope = self.spool.read(&spool)?.and_then(|bytes| scope_of(&bytes));
+                let bytes = spool.footprint();
+                self.placements.insert(row.id, spool);
+                Ok(Entry::Stored(Item {
+                    scope: scope.unwrap_or(ScopeId(0)),
+                    route: route.into(),
+                    bytes,
+                    place,
+                    since: at,
+                    attempts,
+                    status,
+                    dead: scope.map_or(Some(Cause::Damaged), |_| dead),
+                }))
+            }
+        }
+    }
+}
+
+/// Locks the folder's spool, makes the files of a new store, and checks the format of any other.
+fn prepare(folder: &Path) -> Result<File, StoreError> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder)?;
+    // A restore from backup, or a volume's `fsGroup`, may have widened it.
+    fs::set_permissions(folder, Permissions::from_mode(0o700))?;
+    let (spool, index) = (folder.join("spool"), folder.join("index"));
+    let file = owner_only(&spool)?;
+    lock(&file)?;
+    let mut format = Vec::new();
+    BufReader::new((&file).take(BLOCK_BYTES)).read_until(b'\n', &mut format)?;
+    if format.is_empty() {
+        if !index.exists() {
+            Index::create(&index)?;
+        }
+        file.write_all_at(FORMAT.as_bytes(), 0)?;
+        file.sync_all()?;
+        (spool.ancestors().take(3)).try_for_each(files::sync_parent)?;
+    } else if !format.starts_with(FORMAT_FAMILY.as_bytes()) {
+        return Err(StoreError::Damaged("its spool is not one"));
+    } else if format != FORMAT.as_bytes() {
+        return Err(StoreError::Newer);
+    } else if !index.exists() {
+        // Without it, every request would be taken for a leftover and erased.
+        return Err(StoreError::Damaged("its index is missing"));
+    }
+    Ok(file)
+}
+
+fn owner_only(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    let file = (options.read(true).write(true).create(true).mode(0o600)).open(path)?;
+    file.set_permissions(Permissions::from_mode(0o600))?;
+    Ok(file)
+}
+
+fn lock(file: &File) -> Result<(), StoreError> {
+    let began = Instant::now();
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(()),
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+            Err(_) if began.elapsed() > LOCK_PATIENCE => return Err(StoreError::InUse),
+            Err(_) => std::thread::sleep(Duration::from_millis(10)),
+        }
+    }
+}

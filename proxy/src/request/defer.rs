@@ -1,0 +1,73 @@
+//! Stores a request in place of refusing it.
+
+use tidegate_policy::refusal::Code;
+
+use super::Life;
+use super::intake::Intake;
+use crate::client::problem::Problem;
+use crate::client::{self, Client};
+use crate::deferral::call::{Call, Reply};
+use crate::deferral::record::{Record, scope_name};
+use crate::deferral::{NO_ROOM, meters, responses};
+use crate::transport::fields;
+
+impl<'a, C: Client> Life<'a, C> {
+    /// A call or a session is of no use without its client, and a stored request is stored already.
+    pub(super) fn may_defer(&self) -> bool {
+        let (request, policy) = (self.request, &self.in_force.policy);
+        policy.defers(self.classified.route, &request.head.method)
+            && !self.is_replay()
+            && !self.classified.health
+            && !request.wants_upgrade()
+            && !fields::has_content_type(&request.head.headers, "application/grpc")
+    }
+
+    pub(super) async fn forward_or_defer(
+        &mut self,
+        intake: &mut Intake<'a>,
+    ) -> Result<(), Problem> {
+        let (service, limits) = (self.service, self.in_force.policy.deferral());
+        let scope = scope_name(&self.classified.scope);
+        let problem = if !limits.overtake && service.deferral.has_waiting(&scope).await {
+            let spent = service.engine.spend_quota(self.classified);
+            spent.map_err(Problem::Refused)?;
+            NO_ROOM
+        } else {
+            match self.forward(intake).await {
+                Err(problem) if is_lack_of_room(problem) && !intake.is_spent => problem,
+                ended => return ended,
+            }
+        };
+
+        let most = usize::try_from(limits.body.0).unwrap_or(usize::MAX);
+        intake
+            .read_rest(self.client, self.request, most, self.alarm)
+            .await?;
+        let Some(end) = intake.end.as_ref().filter(|_| intake.data.len() <= most) else {
+            meters::not_stored("body");
+            return Err(problem);
+        };
+        let record = Record::new(&scope, self.origin, self.request, &intake.data, end);
+        let keep = Call::Keep {
+            route: self.classified.route.name.clone(),
+            record: record.encode().ok_or(problem)?,
+        };
+        // Its lease now pays for the copy.
+        intake.data = bytes::Bytes::new();
+        let Reply::Kept(id) = service.deferral.ask(keep).await else {
+            return Err(NO_ROOM);
+        };
+        self.meters.deferred();
+        responses::accepted(self.client, self.request, id);
+        client::deliver(self.client, self.alarm).await;
+        Ok(())
+    }
+}
+
+/// A spent quota is the client's doing, and holds whether or not there is room.
+fn is_lack_of_room(problem: Problem) -> bool {
+    match problem {
+        Problem::Refused(refusal) => refusal.code != Code::QuotaExceeded,
+        _ => problem == Problem::UpstreamUnreachable,
+    }
+}

@@ -1,0 +1,67 @@
+//! A full store refuses, and keeps what it has.
+
+use crate::site::Site;
+
+async fn assert_refused(site: &Site, tenant: &str, content: &str, bound: &str) {
+    let reply = site.post(tenant, content.to_owned()).await;
+    assert_eq!(reply.status, 503);
+    assert_ne!(reply.header("retry-after"), "");
+    let label = format!("bound=\"{bound}\"");
+    assert_eq!(
+        site.gate
+            .metric("tidegate_deferred_refusals_total", &[&label])
+            .await,
+        1.0
+    );
+}
+
+#[tokio::test]
+async fn items_and_each_scopes_share_are_bounded() {
+    let site = Site::full("deferral: {items: 4, scope_share: 50%}").await;
+    site.defer("acme", "a1").await;
+    site.defer("acme", "a2").await;
+    assert_refused(&site, "acme", "a3", "scope_share").await;
+    site.defer("bolt", "b1").await;
+    site.defer("core", "c1").await;
+    assert_refused(&site, "dune", "d1", "items").await;
+    let refusals = site
+        .gate
+        .metric("tidegate_refusals_total", &["resource=\"store\""]);
+    assert_eq!(refusals.await, 2.0);
+    site.backend.release();
+    site.until_drained().await;
+    let mut bodies = site.backend.bodies();
+    bodies.sort();
+    assert_eq!(bodies, ["a1", "a2", "b1", "c1"]);
+}
+
+#[tokio::test]
+async fn bytes_and_bodies_are_bounded_and_the_spool_shrinks_again() {
+    let site = Site::full("deferral: {bytes: 25KiB, body: 10KiB, scope_share: 100%}").await;
+    let largest = "x".repeat(10 * 1024);
+    assert_refused(&site, "acme", &format!("{largest}x"), "body").await;
+    site.defer("acme", largest.clone()).await;
+    site.defer("acme", largest.clone()).await;
+    assert_refused(&site, "bolt", &largest, "bytes").await;
+    let spool = || {
+        site.state()
+            .join("deferred/spool")
+            .metadata()
+            .unwrap()
+            .len()
+    };
+    assert!((20 * 1024..=25 * 1024).contains(&spool()));
+    site.backend.release();
+    site.until_drained().await;
+    assert_eq!(site.backend.bodies().len(), 2);
+    assert!(spool() < 1024);
+}
+
+#[tokio::test]
+async fn a_request_that_waits_too_long_is_a_dead_letter_and_still_takes_its_room() {
+    let site = Site::full("deferral: {age: 200ms, items: 1}").await;
+    let id = site.defer("acme", "late").await;
+    assert_eq!(site.until_state(&id, "dead").await["cause"], "expired");
+    assert_refused(&site, "bolt", "next", "items").await;
+    assert_eq!(site.gate.status().await["deferral"]["dead"], 1);
+}

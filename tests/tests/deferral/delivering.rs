@@ -1,0 +1,179 @@
+//! What the backend receives, in which order, and what its answers lead to.
+
+use std::time::Duration;
+
+use http::HeaderMap;
+use http_body_util::{BodyExt, Channel};
+use tidegate_tests::{request, until};
+
+use crate::site::{Site, post};
+
+const QUICK_RETRIES: &str = "deferral: {backoff: 10ms, attempts: 3}";
+
+#[tokio::test]
+async fn the_backend_gets_the_request_as_it_would_have_and_an_idempotency_key() {
+    let large: Vec<u8> = (0..300_000u32).map(|at| (at % 251) as u8).collect();
+    for is_http2 in [false, true] {
+        let mut site = Site::new("").await;
+        let request = |content: &[u8]| {
+            let mut request = post("PUT /outbox/a%2Fb?x=%20&y", "acme", content.to_vec());
+            for (name, value) in [
+                ("cookie", &b"a=1"[..]),
+                ("cookie", b"b=2"),
+                ("x-name", b"caf\xe9"),
+                ("tidegate-class", b"critical_security"),
+                ("x-forwarded-for", b"192.0.2.1"),
+            ] {
+                request
+                    .headers_mut()
+                    .append(name, value.try_into().unwrap());
+            }
+            request
+        };
+        let contents = [&b""[..], b"small", &large];
+        let mut ids = Vec::new();
+        let mut client = site.gate.client(is_http2).await;
+        for content in contents {
+            ids.push(client.send(request(content)).await.json()["id"].clone());
+        }
+        site.crash_and_restart().await;
+        site.backend.come_up(&[]);
+        site.until_drained().await;
+        let mut client = site.gate.client(is_http2).await;
+        for content in contents {
+            assert_eq!(client.send(request(content)).await.status, 201);
+        }
+
+        let mut seen = site.backend.seen();
+        let live = seen.split_off(contents.len());
+        for ((mut stored, live), id) in seen.into_iter().zip(live).zip(ids) {
+            assert_eq!(id, stored.header("idempotency-key"));
+            stored.headers.remove("idempotency-key");
+            assert_eq!((stored.line, stored.headers), (live.line, live.headers));
+            assert!(stored.body == live.body);
+        }
+    }
+}
+
+#[tokio::test]
+async fn chunks_trailers_and_the_clients_own_key_are_kept() {
+    for is_http2 in [false, true] {
+        let site = Site::new("").await;
+        let (mut upload, stream) = Channel::new(3);
+        upload.send_data("ab".into()).await.unwrap();
+        upload.send_data("c".into()).await.unwrap();
+        // Only those of HTTP/2 pass the gate.
+        let digest = ("digest".parse().unwrap(), "7".parse().unwrap());
+        let trailers = HeaderMap::from_iter(is_http2.then_some(digest));
+        upload.send_trailers(trailers.clone()).await.unwrap();
+        drop(upload);
+        let request = request("POST /outbox", &[("idempotency-key", "mine")]);
+        let mut client = site.gate.client(is_http2).await;
+        assert_eq!(
+            client.send(request.map(|_| stream.boxed())).await.status,
+            202
+        );
+        site.backend.come_up(&[]);
+        let seen = &site.backend.until_seen(1).await[0];
+        assert!(seen.headers.get_all("idempotency-key").iter().eq(["mine"]));
+        assert_eq!((&seen.text()[..], &seen.trailers), ("abc", &trailers));
+    }
+}
+
+#[tokio::test]
+async fn a_failing_request_holds_up_its_own_scope_alone() {
+    for (overtake, status) in [(false, 202), (true, 201)] {
+        let site = Site::new(&format!("deferral: {{backoff: 1h, overtake: {overtake}}}")).await;
+        site.defer("acme", "first").await;
+        site.defer("acme", "second").await;
+        site.backend.come_up(&[500]);
+        site.backend.until_seen(1).await;
+        // The breaker may still be letting only some requests through.
+        until("room", async || {
+            site.gate.send("GET /other", &[]).await.status == 201
+        })
+        .await;
+        site.gate
+            .until_status("/upstreams/0/breaker", "closed")
+            .await;
+        assert_eq!(site.post("bolt", "other").await.status, 201);
+        assert_eq!(site.post("acme", "third").await.status, status);
+        let expected = &["first", "other", "third"][..2 + usize::from(overtake)];
+        assert_eq!(site.backend.bodies(), expected);
+    }
+}
+
+#[tokio::test]
+async fn failures_are_retried_with_the_same_key_and_no_sooner_than_the_backend_asks() {
+    let site = Site::new(QUICK_RETRIES).await;
+    let first = site.defer("acme", "1").await;
+    site.defer("acme", "2").await;
+    site.backend.come_up(&[503, 429]);
+    site.until_drained().await;
+    assert_eq!(site.backend.bodies(), ["1", "1", "1", "2"]);
+    let seen = site.backend.seen();
+    assert!(
+        seen[..3]
+            .iter()
+            .all(|seen| seen.header("idempotency-key") == first)
+    );
+    assert!(seen[2].at - seen[1].at >= Duration::from_secs(1));
+}
+
+#[tokio::test]
+async fn what_cannot_be_delivered_becomes_a_dead_letter_and_its_scope_goes_on() {
+    let mut site = Site::new(QUICK_RETRIES).await;
+    let fates = [
+        ("attempts_spent", 503),
+        ("credentials_rejected", 401),
+        ("rejected", 422),
+        ("rejected", 308),
+    ];
+    let mut ids = Vec::new();
+    for content in ["a", "b", "c", "d", "e"] {
+        ids.push(site.defer("acme", content).await);
+    }
+    site.backend.come_up(&[503, 503, 503, 401, 422, 308]);
+    site.until_drained().await;
+    assert_eq!(
+        site.gate
+            .metric("tidegate_deferred_dead_letters_total", &[])
+            .await,
+        4.0
+    );
+    site.crash_and_restart().await;
+    for (id, (cause, status)) in ids.iter().zip(fates) {
+        let fate = site.fate(id).await;
+        assert_eq!(
+            (&fate["cause"], &fate["status"]),
+            (&cause.into(), &status.into())
+        );
+    }
+    assert_eq!(site.fate(&ids[4]).await["state"], "delivered");
+    assert_eq!(site.backend.bodies().concat(), "aaabcde");
+}
+
+#[tokio::test]
+async fn a_backlog_begins_with_one_delivery_and_keeps_within_its_concurrency() {
+    let site = Site::new("deferral: {concurrency: 3}").await;
+    let mut client = site.gate.client(false).await;
+    for tenant in 0..20 {
+        let request = post("POST /outbox/hold", &tenant.to_string(), "x");
+        assert_eq!(client.send(request).await.status, 202);
+    }
+    site.backend.come_up(&[]);
+    site.backend.until_seen(1).await;
+    // Each of these takes the store's thread through a round, in which it could begin another.
+    for _ in 0..20 {
+        site.fate(&"0".repeat(32)).await;
+        assert_eq!(site.backend.seen().len(), 1);
+    }
+    site.backend.release();
+    until("the backlog to go", async || {
+        let figures = site.gate.status().await["deferral"].take();
+        assert!(figures["delivering"].as_u64().unwrap() <= 3);
+        figures["waiting"] == 0
+    })
+    .await;
+    assert_eq!(site.backend.seen().len(), 20);
+}

@@ -1,0 +1,228 @@
+//! The store's files: who may read them, what stays in them, and disks that fail.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use tidegate_tests::{Signed, until};
+
+use crate::site::{Site, holds, policy, post, run};
+
+#[tokio::test]
+async fn no_file_has_anything_of_a_request_once_it_is_delivered() {
+    let site = Site::new("deferral: {backoff: 1h}").await;
+    // These stay on either side, so that erasing cannot be done by cutting the file short.
+    let first = site.defer("stays", "in front").await;
+    site.defer("stays", "waits").await;
+    site.backend.come_up(&[500]);
+    site.backend.until_seen(1).await;
+    site.roll_out(&policy(2, crate::site::ONE_SEAT)).await;
+    site.gate.until_status("/policy/version", 2).await;
+    site.gate.spawn("GET /hold", &[]);
+    site.backend.until_seen(2).await;
+    let request = post(
+        "POST /outbox/private-path",
+        "private-tenant",
+        "private-body".repeat(999),
+    );
+    let reply = site.gate.client(false).await.send(request).await.json();
+    site.defer("stays", "behind").await;
+
+    let secrets = [
+        "secret-of-private",
+        "private-tenant",
+        "private-path",
+        "private-body",
+    ];
+    assert!(secrets.iter().all(|secret| holds(&site.state(), secret)));
+    site.backend.release();
+    site.until_state(reply["id"].as_str().unwrap(), "delivered")
+        .await;
+    assert!(!holds(&site.state(), "private"));
+    assert!(holds(&site.state(), "behind"));
+    assert!(!site.gate.log().contains("private"));
+    site.command(&format!("deferred purge {first}"))
+        .await
+        .unwrap();
+    assert!(!holds(&site.state(), "in front"));
+}
+
+#[tokio::test]
+async fn the_store_is_its_owners_alone_also_after_its_modes_were_widened() {
+    let mut site = Site::new("").await;
+    let files = [
+        ("deferred", 0o700),
+        ("deferred/spool", 0o600),
+        ("deferred/index", 0o600),
+    ];
+    for _ in 0..2 {
+        for (name, mode) in files {
+            let path = site.state().join(name);
+            assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, mode);
+            fs::set_permissions(path, fs::Permissions::from_mode(0o775)).unwrap();
+        }
+        site.crash_and_restart().await;
+    }
+}
+
+#[tokio::test]
+async fn a_write_that_fails_gives_503_and_harms_nothing_that_was_stored() {
+    // The first limit stops the spool, and the second only the index.
+    for limit in [0, 8192] {
+        let mut site = Site::new("").await;
+        site.defer("acme", "before").await;
+        let gate = Pid::from_raw(site.gate.id().cast_signed());
+        let limit_files = |current| {
+            prlimit(
+                gate,
+                Resource::Fsize,
+                Rlimit {
+                    current,
+                    maximum: None,
+                },
+            )
+        };
+        limit_files(Some(limit)).unwrap();
+        for _ in 0..3 {
+            assert_eq!(site.post("acme", "refused").await.status, 503);
+        }
+        site.gate.until_status("/deferral/disk_failing", true).await;
+        limit_files(None).unwrap();
+        until("the store to recover", async || {
+            site.post("acme", "after").await.status == 202
+        })
+        .await;
+        site.gate
+            .until_status("/deferral/disk_failing", false)
+            .await;
+        assert!(!holds(&site.state().join("deferred"), "refused"));
+        site.crash_and_restart().await;
+        site.backend.come_up(&[]);
+        site.until_drained().await;
+        assert_eq!(site.backend.bodies(), ["before", "after"]);
+        assert_eq!(site.gate.status().await["deferral"]["dead"], 0);
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_request_is_never_sent_and_the_others_are() {
+    let mut site = Site::new("").await;
+    let damaged = site.defer("acme", "pay 100").await;
+    site.defer("acme", "sound").await;
+    site.kill().await;
+    let spool = site.state().join("deferred/spool");
+    let mut bytes = fs::read(&spool).unwrap();
+    let at = bytes
+        .windows(7)
+        .position(|text| text == b"pay 100")
+        .unwrap();
+    bytes[at + 4] = b'9';
+    fs::write(spool, bytes).unwrap();
+    site.try_start().await.unwrap();
+    site.backend.come_up(&[]);
+    site.until_drained().await;
+    assert_eq!(site.backend.bodies(), ["sound"]);
+    assert_eq!(site.fate(&damaged).await["cause"], "damaged");
+    assert!(
+        site.command("deferred retry --dead")
+            .await
+            .unwrap_err()
+            .contains("is damaged")
+    );
+    site.command("deferred purge --dead").await.unwrap();
+    assert!(!holds(&site.state(), "secret-of"));
+}
+
+#[tokio::test]
+async fn a_store_that_cannot_be_read_stops_the_start_and_is_left_as_it_is() {
+    let mut site = Site::new("").await;
+    site.defer("acme", "kept").await;
+    site.kill().await;
+    let [spool, index] = ["spool", "index"].map(|name| site.state().join("deferred").join(name));
+    let (requests, rows) = (fs::read(&spool).unwrap(), fs::read(&index).unwrap());
+    let later = [b"tidegate-deferred v2", &requests[20..]].concat();
+    for (file, bytes, said) in [
+        (&spool, Some(&later[..]), "a later release"),
+        (&index, None, "index is missing"),
+        (&index, Some(&[7; 9000][..]), "its index"),
+        (&index, Some(&[][..]), "its index"),
+        (&index, Some(&rows[..rows.len() / 2]), "its index"),
+    ] {
+        bytes
+            .map_or_else(|| fs::remove_file(file), |bytes| fs::write(file, bytes))
+            .unwrap();
+        let log = site.try_start().await.unwrap_err();
+        assert!(log.contains(said), "{log}");
+        assert!(holds(&site.state(), "secret-of-acme"));
+        fs::write(&spool, &requests).unwrap();
+        fs::write(&index, &rows).unwrap();
+    }
+    site.try_start().await.unwrap();
+    assert_eq!(site.gate.status().await["deferral"]["waiting"], 1);
+}
+
+#[tokio::test]
+async fn two_gates_cannot_share_a_store() {
+    let site = Site::new("").await;
+    let other = Signed::new(&policy(1, "")).await;
+    std::os::unix::fs::symlink(site.state(), other.0.path().join("state")).unwrap();
+    let log = run(other.0.path(), &site.backend).await.err().unwrap();
+    assert!(log.contains("another gate is using it"), "{log}");
+}
+
+/// Unpacks a store that was written by an earlier release, and must never be written again.
+fn unpack(fixture: &str, into: &Path) {
+    let fixtures = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/deferral/fixtures");
+    fs::create_dir_all(into).unwrap();
+    for name in ["spool", "index"] {
+        let packed = fixtures.join(format!("{fixture}/{name}.gz"));
+        let file = fs::File::create(into.join(name)).unwrap();
+        let gzip = Command::new("gzip")
+            .arg("-dc")
+            .arg(packed)
+            .stdout(file)
+            .status();
+        assert!(gzip.unwrap().success());
+    }
+}
+
+#[tokio::test]
+async fn a_store_in_the_first_format_opens_and_is_delivered() {
+    let signed = Signed::new(&policy(1, "")).await;
+    unpack("v1", &signed.0.path().join("state/deferred"));
+    let site = Site::in_folder(signed).await;
+    let listed = site.command("deferred list --json").await.unwrap();
+    let listed: serde_json::Value = serde_json::from_str(&listed).unwrap();
+    let requests = listed["requests"].as_array().unwrap();
+    let rejected = requests
+        .iter()
+        .find(|it| it["path"] == "/outbox/rejected")
+        .unwrap();
+    assert_eq!(rejected["dead"], "credentials_rejected");
+    assert_eq!(
+        (&rejected["status"], &rejected["attempts"]),
+        (&401.into(), &1.into())
+    );
+
+    // By now the ones that were waiting may have expired.
+    site.command("deferred retry --dead").await.unwrap();
+    site.backend.come_up(&[]);
+    site.until_drained().await;
+    let mut seen = site.backend.seen();
+    seen.sort_by_key(|seen| seen.header("x-tenant").to_owned());
+    let lines: Vec<_> = seen
+        .iter()
+        .map(|seen| (&seen.line[..], seen.text()))
+        .collect();
+    let expected = [
+        ("POST /outbox/rejected", "one".to_owned()),
+        ("PUT /outbox/chunked?a=%20", "two".to_owned()),
+        ("POST /outbox/http2", "three".repeat(300)),
+    ];
+    assert_eq!(lines, expected);
+    assert_eq!(rejected["id"], seen[0].header("idempotency-key"));
+    assert_eq!(seen[2].trailers["digest"], "7");
+    assert_eq!(seen[2].header("authorization"), "Bearer example");
+}

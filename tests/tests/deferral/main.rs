@@ -1,0 +1,10 @@
+//! Durable deferral, seen from outside.
+
+mod accepting;
+mod backend;
+mod bounds;
+mod crashes;
+mod delivering;
+mod disk;
+mod operating;
+mod site;

@@ -1,0 +1,134 @@
+//! `tidegate deferred`, stopping, and the binary upgrade.
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::site::{Site, holds, post};
+
+/// A successor is not a child of the test, so it must be ended by its id.
+struct Successor(Pid);
+
+impl Drop for Successor {
+    fn drop(&mut self) {
+        let _ = kill(self.0, Signal::SIGKILL);
+    }
+}
+
+async fn upgrade(site: &Site) -> Successor {
+    let said = site.command("upgrade").await.unwrap();
+    let id = said.split(' ').find_map(|word| word.parse().ok());
+    Successor(Pid::from_raw(id.unwrap()))
+}
+
+#[tokio::test]
+async fn dead_letters_are_listed_without_their_secrets_and_retried_or_purged() {
+    let site = Site::new("").await;
+    let request = post("POST /outbox/7?token=secret", "acme", "a");
+    let reply = site.gate.client(false).await.send(request).await.json();
+    let (a, b) = (reply["id"].as_str().unwrap(), site.defer("acme", "b").await);
+    site.defer("acme", "c").await;
+    let list = site.command("deferred list --limit 1").await.unwrap();
+    assert!(
+        list.ends_with("0 dead letters and 3 waiting; 1 shown\n"),
+        "{list}"
+    );
+    let refused = site
+        .command(&format!("deferred retry {a}"))
+        .await
+        .unwrap_err();
+    assert!(refused.contains("is not a dead letter"), "{refused}");
+
+    site.backend.come_up(&[401, 403, 400]);
+    site.gate.until_status("/deferral/dead", 3).await;
+    let list = site.command("deferred list --dead").await.unwrap();
+    let row: Vec<_> = list.lines().nth(1).unwrap().split_whitespace().collect();
+    assert_eq!(row[..3], [a, "credentials_rejected", "outbox"]);
+    assert!(row.ends_with(&["1", "401", "POST", "/outbox/7"]), "{list}");
+    assert!(!list.contains("secret") && !list.contains("acme"), "{list}");
+
+    let purged = site.command(&format!("deferred purge {b}")).await.unwrap();
+    assert_eq!(purged, "Purged 1 request\n");
+    assert_eq!(site.fate(&b).await["status"], 404);
+    let again = site
+        .command(&format!("deferred purge {b}"))
+        .await
+        .unwrap_err();
+    assert!(again.contains("is not in the store"), "{again}");
+    assert!(
+        site.command("deferred purge")
+            .await
+            .unwrap_err()
+            .contains("required")
+    );
+    let retried = site.command("deferred retry --dead").await.unwrap();
+    assert_eq!(retried, "Retrying 2 requests\n");
+    site.until_drained().await;
+    assert_eq!(site.backend.bodies().concat(), "abcac");
+    assert!(!holds(&site.state(), "secret"));
+}
+
+#[tokio::test]
+async fn stopping_waits_for_the_delivery_under_way() {
+    let mut site = Site::new("").await;
+    let request = post("POST /outbox/hold", "acme", "once");
+    let reply = site.gate.client(false).await.send(request).await.json();
+    site.backend.come_up(&[]);
+    site.backend.until_seen(1).await;
+    site.gate.signal(Signal::SIGINT);
+    tidegate_tests::until("the stop", async || site.gate.log().contains("stopped")).await;
+    site.backend.release();
+    assert!(site.gate.exit().await.success());
+    site.try_start().await.unwrap();
+    assert_eq!(
+        site.fate(reply["id"].as_str().unwrap()).await["state"],
+        "delivered"
+    );
+    assert_eq!(site.backend.bodies(), ["once"]);
+}
+
+#[tokio::test]
+async fn an_upgrade_under_load_hands_the_store_over_and_refuses_nothing() {
+    let site = Site::new("").await;
+    let first = site.defer("acme", "0").await;
+    // These connections stay with the old process, which must ask the new one.
+    let mut old = Vec::new();
+    for _ in 0..2 {
+        old.push(site.gate.client(false).await);
+        let known = tidegate_tests::request("GET /.tidegate/deferred/0", &[]);
+        assert_eq!(old.last_mut().unwrap().send(known).await.status, 404);
+    }
+    let (upgraded, mut count) = (std::cell::OnceCell::new(), 1);
+    let load = async {
+        while upgraded.get().is_none() {
+            site.defer("acme", count.to_string()).await;
+            count += 1;
+        }
+    };
+    tokio::join!(load, async { drop(upgraded.set(upgrade(&site).await)) });
+    let status = tidegate_tests::request(&format!("GET /.tidegate/deferred/{first}"), &[]);
+    assert_eq!(old[0].send(status).await.json()["state"], "waiting");
+    let late = post("POST /outbox", "acme", count.to_string());
+    assert_eq!(old[1].send(late).await.status, 202);
+
+    site.backend.come_up(&[]);
+    site.until_drained().await;
+    let expected: Vec<_> = (0..=count).map(|number| number.to_string()).collect();
+    assert_eq!(site.backend.bodies(), expected);
+}
+
+#[tokio::test]
+async fn after_a_failed_upgrade_the_gate_has_its_store_again() {
+    let site = Site::new("").await;
+    site.defer("acme", "before").await;
+    std::fs::remove_file(site.signed.0.path().join("key.pub.pem")).unwrap();
+    assert!(
+        site.command("upgrade")
+            .await
+            .unwrap_err()
+            .contains("the upgrade failed")
+    );
+    site.defer("acme", "after").await;
+    site.backend.come_up(&[]);
+    site.until_drained().await;
+    assert_eq!(site.backend.bodies(), ["before", "after"]);
+}
