@@ -24,7 +24,7 @@ test-full: test ## Those, and the release binary with other people's clients and
 
 test-interop: loadtest-build $(PYTHON_TOOLS)/pytest
 	@scripts/need curl:curl h2load:nghttp2-client nginx:nginx haproxy:haproxy promtool:prometheus \
-		gunicorn:gunicorn openssl:openssl unshare:util-linux
+		gunicorn:gunicorn openssl:openssl unshare:util-linux pg_ctlcluster:postgresql
 	PATH="$$PATH:/usr/sbin" $(PYTHON_TOOLS)/pytest -s tests/interop
 
 lint: setup $(PYTHON_TOOLS)/pytest ## rustfmt, clippy, ruff, mypy and shellcheck

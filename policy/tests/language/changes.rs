@@ -40,6 +40,13 @@ fn weakening_is_flagged_and_its_reverse_is_not() {
     let pool = "pools: {p: {concurrency: 1}}\n";
     for (strong, weak) in [
         ("", "mode: observe"),
+        ("", "deferral: {age: 48h}"),
+        ("", "deferral: {overtake: true}"),
+        ("deferral: {rate: 5/s}", "deferral: {rate: 6/s}"),
+        (
+            "routes: [{name: a, match: {path: /a}}]",
+            "routes: [{name: a, match: {path: /a}, defer: true}]",
+        ),
         ("health: [/a]", "health: [/a, /b]"),
         (
             "capacity: {reserve: {control_plane: 10%}}",

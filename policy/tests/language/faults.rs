@@ -434,3 +434,24 @@ fn degrade_cannot_touch_credentials_identity_or_protected_work() {
     }
     policy("routes: [{name: a, match: {path: /a}, degrade: {level: 1, query: {max_tokens: 9}}}]");
 }
+
+#[test]
+fn deferral_is_bounded_and_is_not_for_sessions() {
+    assert_faults(&[
+        ("deferral: {items: ‸0}", "use 1 to 1000000"),
+        ("deferral: {attempts: ‸0}", "use 1 to"),
+        ("deferral: {concurrency: ‸257}", "use 1 to 256"),
+        ("deferral: {bytes: ‸1TiB}", "out of range"),
+        ("deferral: {body: ‸9MiB}", "out of range"),
+        ("deferral: {scope_share: ‸0%}", "above 0%"),
+        ("deferral: {‸atempts: 3}", "did you mean `attempts`?"),
+        (
+            "routes: [{name: a, match: {path: /a}, session: true, defer: ‸true}]",
+            "a session cannot be stored",
+        ),
+        (
+            "routes: [{name: a, match: {path: /a}, degrade: {level: 1, path: /b}, defer: ‸true}]",
+            "as it was sent",
+        ),
+    ]);
+}

@@ -3,6 +3,7 @@
 mod budgets;
 mod changes;
 mod classification;
+mod deferral;
 mod faults;
 mod quotas;
 mod request;
