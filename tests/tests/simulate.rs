@@ -30,6 +30,7 @@ fn simulate(arguments: &str) -> Output {
     tidegate(folder.path())
         .arg("simulate")
         .args(arguments.split(' '))
+        .as_std_mut()
         .output()
         .unwrap()
 }

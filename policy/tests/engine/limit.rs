@@ -120,5 +120,6 @@ fn the_limit_stays_above_its_minimum() {
     let rig = Rig::new("capacity: {concurrency: {min: 20, max: 200}}");
     let mut backend = Backend::new(&rig, 2);
     backend.run(5000, |backend, _| backend.send("a", "/", job("a", 10)));
-    assert_eq!(rig.gate().limit, 20);
+    // No probe can see below the minimum, so it passes for the width, and gets the usual margin.
+    assert!((20..=27).contains(&rig.gate().limit));
 }

@@ -50,7 +50,8 @@ fn a_protected_flood_takes_idle_seats_and_yields_half_of_them() {
     let mut others: Vec<_> = (0..8).map(|_| rig.wait("b", "/")).collect();
     flood.clear();
     let seated: Vec<_> = others.iter_mut().filter_map(verdict).collect();
-    assert_eq!(seated.len(), 4);
+    // Half of the eight, and the small share that a lower class earns by waiting.
+    assert_eq!(seated.len(), 5);
 }
 
 #[test]
@@ -127,6 +128,7 @@ fn observe_mode_admits_everything_and_marks_only_the_flood() {
     let quota = "quotas: [{scope: tenant, class: bulk, rate: 1/s, burst: 1}]";
     let rig = Rig::new(&format!("mode: observe\n{quota}\n{}", fixed(4, "")));
     rig.warm(10);
+    rig.pass(1000);
     let flood: Vec<_> = (0..100)
         .map(|_| (rig.seat("noisy", "/"), rig.pass(10)).0)
         .collect();

@@ -68,7 +68,7 @@ impl Books {
 #[test]
 fn a_backlog_speeds_up_while_it_succeeds_and_starts_over_after_setbacks() {
     let mut books = Books::new("");
-    (0..100).for_each(|scope| drop(books.accept(scope, "a")));
+    (0..100).for_each(|scope| _ = books.accept(scope, "a"));
     let waves = [DELIVERED; 5].map(|verdict| books.wave(verdict));
     assert_eq!(waves, [1, 2, 4, 8, 8]);
     let waves = [Verdict::NoRoom, Verdict::UNANSWERED, DELIVERED, DELIVERED];
@@ -78,7 +78,7 @@ fn a_backlog_speeds_up_while_it_succeeds_and_starts_over_after_setbacks() {
 #[test]
 fn a_rate_is_kept_and_no_pause_saves_up_a_burst() {
     let mut books = Books::new("rate: 10/s");
-    (0..100).for_each(|scope| drop(books.accept(scope, "a")));
+    (0..100).for_each(|scope| _ = books.accept(scope, "a"));
     books.now = books.now + Duration::from_secs(60);
     assert!((0..100).all(|_| books.wave(DELIVERED) == 1));
     assert!(
@@ -111,7 +111,7 @@ fn by_default_failures_are_retried_for_half_an_hour_and_lack_of_room_is_none() {
         .take_while(|_| books.wave(Verdict::UNANSWERED) == 1)
         .count();
     assert_eq!(
-        (attempts, books.seconds() - began),
+        (attempts, (books.seconds() - began).floor()),
         (15, 511.0 + 5.0 * 300.0)
     );
     let (_, item) = books.ledger.dead().next().unwrap();

@@ -418,7 +418,7 @@ fn degrade_cannot_touch_credentials_identity_or_protected_work() {
         ("degrade: {level: 1, headers: {‸x-tenant: x}}", "scope"),
         ("degrade: {level: 1, path: ‸//other.test/}", "same upstream"),
         (
-            "degrade: {level: 1, path: ‸'http://other.test/'}",
+            "degrade: {level: 1, path: '‸http://other.test/'}",
             "same upstream",
         ),
         ("degrade: {‸level: 1}", "either answers or changes"),
