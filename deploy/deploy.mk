@@ -2,7 +2,7 @@
 
 KUBE_TOOLS = .tools/kube/bin
 DEPLOY_TESTS = $(PYTHON_TOOLS)/pytest -s -x
-DEPLOY_PARTS = test-chart test-compose test-edge test-kubernetes test-install test-image
+DEPLOY_PARTS = test-chart test-api-server test-compose test-edge test-kubernetes test-install test-image
 
 .PHONY: test-deploy $(DEPLOY_PARTS) deploy-build deploy-tools
 
@@ -11,6 +11,11 @@ test-deploy: ## The image, Compose, systemd, Kubernetes and cargo install
 
 test-chart: $(PYTHON_TOOLS)/pytest $(KUBE_TOOLS)/helm
 	$(DEPLOY_TESTS) tests/deploy/test_chart.py
+
+# Only etcd and kube-apiserver, on loopback.
+test-api-server: deploy-build $(PYTHON_TOOLS)/pytest $(KUBE_TOOLS)/helm
+	@scripts/need curl:curl openssl:openssl strip:binutils
+	$(DEPLOY_TESTS) tests/deploy/test_storage.py
 
 test-compose: deploy-build deploy-tools $(KUBE_TOOLS)/helm
 	tests/deploy/base-images machine app prometheus

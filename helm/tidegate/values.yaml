@@ -56,6 +56,15 @@ edge:
   minVersion: 1
   # A kubernetes.io/tls Secret. With one, the gate serves TLS.
   tlsSecret: ""
+  # A volume for each replica, which makes the edge a StatefulSet. A policy with `defer` routes needs it.
+  storage:
+    enabled: false
+    # At least twice the policy's deferral.bytes.
+    size: 1Gi
+    # The default is the cluster's.
+    className: ""
+    # The group that may write to it. Use null where the platform assigns one.
+    fsGroup: 65532
   # More flags of `tidegate run`, such as [--trusted-proxies=private]
   extraArgs: []
   service:

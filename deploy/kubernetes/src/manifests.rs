@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::PathBuf;
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use miette::{Context, IntoDiagnostic, Result, ensure};
 use serde_json::Value;
 use tidegate_policy::document::text;
@@ -26,6 +27,12 @@ pub struct Args {
 
     #[command(flatten)]
     settings: Settings,
+}
+
+struct Job<'a> {
+    args: &'a Args,
+    /// The manifest's policies that have `defer` routes.
+    deferring: Vec<ConfigMap>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -54,10 +61,15 @@ fn read(args: &Args) -> Result<String> {
 }
 
 fn inject_all(input: &str, args: &Args) -> Result<String> {
+    let documents = documents(input.trim_start_matches('\u{feff}'));
+    let job = Job {
+        args,
+        deferring: deferring(&documents, &args.settings),
+    };
     let mut output = String::new();
     let mut line = 1;
-    for document in documents(input.trim_start_matches('\u{feff}')) {
-        let injected = inject_document(document, args);
+    for document in documents {
+        let injected = inject_document(document, &job);
         output +=
             &injected.wrap_err_with(|| format!("cannot inject the document at line {line}"))?;
         line += document.lines().count();
@@ -85,12 +97,28 @@ fn documents(input: &str) -> Vec<&str> {
     cuts.windows(2).map(|cut| &input[cut[0]..cut[1]]).collect()
 }
 
-fn inject_document(document: &str, args: &Args) -> Result<String> {
+/// A document that cannot be read is reported when its turn comes.
+fn deferring(documents: &[&str], settings: &Settings) -> Vec<ConfigMap> {
+    let trust = settings.trust.clone().unwrap_or_default();
+    let objects = documents.iter().filter_map(|document| parse(document).ok());
+    let objects = objects.flat_map(|object| match object["items"].as_array() {
+        Some(items) => items.clone(),
+        None => vec![object],
+    });
+    let config_maps = objects.filter_map(|object| serde_json::from_value(object).ok());
+    config_maps.filter(|found| trust.defers(found)).collect()
+}
+
+fn parse(document: &str) -> Result<Value> {
     // Kubernetes reads YAML 1.1, in which a file mode of 0644 is octal.
     let options = serde_saphyr::options! { legacy_octal_numbers: true };
-    let before: Value = serde_saphyr::from_str_with_options(document, options).into_diagnostic()?;
+    serde_saphyr::from_str_with_options(document, options).into_diagnostic()
+}
+
+fn inject_document(document: &str, job: &Job) -> Result<String> {
+    let before = parse(document)?;
     let mut after = before.clone();
-    inject_object(&mut after, args)?;
+    inject_object(&mut after, job)?;
     if after == before {
         return Ok(document.into());
     }
@@ -102,7 +130,7 @@ fn inject_document(document: &str, args: &Args) -> Result<String> {
     Ok(marker.to_owned() + &serde_saphyr::to_string(&after).into_diagnostic()?)
 }
 
-fn inject_object(object: &mut Value, args: &Args) -> Result<()> {
+fn inject_object(object: &mut Value, job: &Job) -> Result<()> {
     let field = |pointer| {
         object
             .pointer(pointer)
@@ -121,27 +149,39 @@ fn inject_object(object: &mut Value, args: &Args) -> Result<()> {
             return items
                 .into_iter()
                 .flatten()
-                .try_for_each(|item| inject_object(item, args));
+                .try_for_each(|item| inject_object(item, job));
         }
         _ => return Ok(()),
     };
+    let owner = object.clone();
     if let Some(template) = object.pointer_mut(place) {
-        for warning in inject_pod(template, args).wrap_err(title.clone())? {
+        for warning in inject_pod(template, &owner, job).wrap_err(title.clone())? {
             eprintln!("warning: {title}: {warning}");
         }
     }
     Ok(())
 }
 
-fn inject_pod(template: &mut Value, args: &Args) -> Result<Vec<String>> {
+fn inject_pod(template: &mut Value, owner: &Value, job: &Job) -> Result<Vec<String>> {
+    let args = job.args;
     let mut pod: Pod = serde_json::from_value(template.clone()).into_diagnostic()?;
     if !inject::is_wanted(&pod).into_diagnostic()? {
         let why = "left alone, since it opted out or has no port named http";
         return Ok(vec![why.into()]);
     }
+    let claims = owner["spec"]["volumeClaimTemplates"].as_array();
+    pod.claim_templates = (claims.into_iter().flatten())
+        .filter_map(|claim| Some(claim["metadata"]["name"].as_str()?.to_owned()))
+        .collect();
+    let namespace = owner["metadata"]["namespace"].as_str();
     let policy = pod.annotation(POLICY).map(|name| Mounted {
         config_map: name.into(),
         min_version: args.min_version,
+        defers: job.deferring.iter().any(|ConfigMap { metadata, .. }| {
+            // Whichever of the two names no namespace gets kubectl's, which may be the other's.
+            let namespaces = metadata.namespace.as_deref().zip(namespace);
+            metadata.name.as_deref() == Some(name) && namespaces.is_none_or(|(a, b)| a == b)
+        }),
     });
     let warnings = inject::inject(
         &mut pod,

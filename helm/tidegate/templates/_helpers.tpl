@@ -40,6 +40,10 @@ labels:
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
+  {{- if and (dig "storage" "enabled" false $own) (dig "storage" "fsGroup" nil $own) }}
+  fsGroup: {{ int64 $own.storage.fsGroup }}
+  fsGroupChangePolicy: OnRootMismatch
+  {{- end }}
   seccompProfile: {type: RuntimeDefault}
 topologySpreadConstraints:
   - maxSkew: 1

@@ -5,13 +5,27 @@
 {{- fail "edge.policy needs trustedKeys" }}
 {{- end }}
 apiVersion: apps/v1
-kind: Deployment
+kind: {{ $edge.storage.enabled | ternary "StatefulSet" "Deployment" }}
 metadata:
   {{- include "tidegate.metadata" $this | nindent 2 }}
 spec:
   replicas: {{ $edge.replicas }}
+  {{- if $edge.storage.enabled }}
+  serviceName: {{ include "tidegate.name" $this }}
+  podManagementPolicy: Parallel
+  volumeClaimTemplates:
+    - metadata: {name: state}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: {{ quote $edge.storage.size }}}
+        {{- with $edge.storage.className }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+  {{- else }}
   strategy:
     rollingUpdate: {maxUnavailable: 0}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "tidegate.selector" $this | nindent 6 }}
@@ -34,6 +48,9 @@ spec:
             - --listen={{ include "tidegate.host" . }}:8080
             - --admin={{ include "tidegate.host" . }}:9180
             - --shutdown-grace={{ .Values.sidecar.pauseSeconds }}s
+            {{- if not $edge.storage.enabled }}
+            - --ephemeral-state
+            {{- end }}
             {{- if $edge.policy }}
             - --policy=/etc/tidegate/policy/tidegate.yaml
             - --trust=/etc/tidegate/keys/trusted.pub.pem
@@ -59,7 +76,9 @@ spec:
             - {name: tls, mountPath: /etc/tidegate/tls, readOnly: true}
             {{- end }}
       volumes:
+        {{- if not $edge.storage.enabled }}
         - {name: state, emptyDir: {medium: Memory}}
+        {{- end }}
         {{- with $edge.policy }}
         - name: policy
           configMap: {name: {{ quote . }}}

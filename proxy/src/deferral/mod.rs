@@ -94,7 +94,7 @@ impl Deferral {
         if !policy.has_defer_route() {
             return Ok(());
         } else if self.options.ephemeral_state {
-            return Err("a route has `defer`, but the state folder is not on storage that lasts (--ephemeral-state)".into());
+            return Err("a route has `defer`, but the state folder is not on storage that lasts (--ephemeral-state): move it to a persistent volume (in Kubernetes, with the annotation tidegate.io/state-volume or the chart's edge.storage), or remove `defer`".into());
         } else if self.has_store() {
             return Ok(());
         }

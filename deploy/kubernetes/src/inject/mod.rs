@@ -8,6 +8,7 @@ mod plan;
 mod pod;
 mod redirect;
 mod sidecar;
+mod storage;
 #[cfg(test)]
 mod tests;
 
@@ -25,17 +26,20 @@ const PORTS: &str = "tidegate.io/ports";
 const REDIRECT: &str = "tidegate.io/redirect";
 const TRUSTED_PROXIES: &str = "tidegate.io/trusted-proxies";
 const RESOURCES: &str = "tidegate.io/resources";
+/// The annotation that names a volume for the state folder.
+pub const STATE_VOLUME: &str = "tidegate.io/state-volume";
 /// Written by injection: a label to select by, and two annotations.
 const INJECTED: &str = "tidegate.io/injected";
 pub const PLAN: &str = "tidegate.io/plan";
 const TRUSTED_KEYS: &str = "tidegate.io/trusted-keys";
 
-const ANNOTATIONS: [&str; 7] = [
+const ANNOTATIONS: [&str; 8] = [
     POLICY,
     PORTS,
     REDIRECT,
     TRUSTED_PROXIES,
     RESOURCES,
+    STATE_VOLUME,
     PLAN,
     TRUSTED_KEYS,
 ];
@@ -47,7 +51,7 @@ const GRACE_SECONDS: u64 = 30;
 pub enum Refusal {
     #[error("the label {INJECT} is {0:?}; it must be enabled or disabled")]
     Label(String),
-    #[error("{0} is not one of Tidegate's annotations: {known}", known = ANNOTATIONS[..5].join(", "))]
+    #[error("{0} is not one of Tidegate's annotations: {known}", known = ANNOTATIONS[..6].join(", "))]
     UnknownAnnotation(String),
     #[error("the annotation {0} is unusable: {1}")]
     Annotation(&'static str, String),
@@ -79,6 +83,10 @@ pub enum Refusal {
         "the annotation {POLICY} needs a trusted key; set the chart's trustedKeys, or give --trust"
     )]
     NoKeys,
+    #[error(
+        "the policy {0} has `defer` routes, and what they store would be lost with the pod; give each pod a persistentVolumeClaim of its own (a StatefulSet's volumeClaimTemplates) and name that volume in the annotation {STATE_VOLUME}, or remove `defer`"
+    )]
+    NoStorage(String),
 }
 
 /// The labels and annotations of a pod's namespace, where they are known.
@@ -145,6 +153,7 @@ pub fn inject(
         }
     };
     sidecar::install(pod, &plan, settings, policy)?;
+    warnings.extend(storage::warning(pod));
     let metadata = &mut pod.metadata;
     metadata.labels.insert(INJECTED.into(), "true".into());
     metadata

@@ -16,6 +16,9 @@ pub struct Pod {
     #[serde(default, deserialize_with = "or_empty")]
     pub metadata: Metadata,
     pub spec: Spec,
+    /// The volumes that its StatefulSet will add.
+    #[serde(skip)]
+    pub claim_templates: Vec<String>,
     #[serde(flatten)]
     rest: Map<String, Value>,
 }

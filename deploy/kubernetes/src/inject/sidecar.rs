@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::plan::{Gate, Plan};
 use super::pod::Pod;
-use super::{RESOURCES, Refusal, TRUSTED_KEYS, TRUSTED_PROXIES, redirect};
+use super::{RESOURCES, Refusal, TRUSTED_KEYS, TRUSTED_PROXIES, redirect, storage};
 use crate::policies::{KEY, Trust};
 
 const STATE_VOLUME: &str = "tidegate-state";
@@ -16,6 +16,8 @@ const NO_TOKEN_VOLUME: &str = "tidegate-no-token";
 const VOLUMES: [&str; 3] = [STATE_VOLUME, POLICY_VOLUME, NO_TOKEN_VOLUME];
 
 const STATE_DIR: &str = "/var/lib/tidegate";
+/// Apart from the control socket, which not every kind of volume can hold.
+const LASTING_DIR: &str = "/var/lib/tidegate-lasting";
 const POLICY_DIR: &str = "/etc/tidegate";
 const KEYS_FILE: &str = "trusted.pub.pem";
 
@@ -58,6 +60,8 @@ pub struct Settings {
 pub struct Mounted {
     pub config_map: String,
     pub min_version: u64,
+    /// It is known to have `defer` routes.
+    pub defers: bool,
 }
 
 fn resources(text: &str) -> Result<ResourceRequirements, String> {
@@ -102,6 +106,7 @@ pub fn install(
     settings: &Settings,
     policy: Option<&Mounted>,
 ) -> Result<(), Refusal> {
+    let lasting = storage::lasting(pod, policy)?;
     let mut added = Vec::new();
     if plan.redirect {
         let image = settings
@@ -125,7 +130,7 @@ pub fn install(
             "imagePullPolicy": settings.image_pull_policy,
             "restartPolicy": "Always",
             "args": ["run"],
-            "env": environment(pod, gate, settings, policy),
+            "env": environment(pod, gate, settings, policy, lasting.is_some()),
             "ports": ports(gate, index),
             "resources": resources,
             "securityContext": security_context(pod),
@@ -135,7 +140,7 @@ pub fn install(
             // A kept-alive connection would otherwise go on bringing requests after the pause.
             "lifecycle": {"preStop": {"exec": {"command": ["tidegate", "drain"]}}},
             "terminationMessagePolicy": "FallbackToLogsOnError",
-            "volumeMounts": mounts(policy.is_some()),
+            "volumeMounts": mounts(policy.is_some(), lasting),
         }));
     }
 
@@ -170,7 +175,9 @@ fn environment(
     gate: &Gate,
     settings: &Settings,
     policy: Option<&Mounted>,
+    lasts: bool,
 ) -> Vec<Value> {
+    let state = if lasts { LASTING_DIR } else { STATE_DIR };
     let address = |port| std::net::SocketAddr::new(settings.listen_on, port).to_string();
     let scheme = if gate.h2c { "h2c" } else { "http" };
     let mut variables = vec![
@@ -181,7 +188,9 @@ fn environment(
         ),
         ("LISTEN", address(gate.listen)),
         ("ADMIN", address(gate.admin)),
-        ("STATE_DIR", format!("{STATE_DIR}/{}", gate.port)),
+        ("STATE_DIR", format!("{state}/{}", gate.port)),
+        // So that the gate itself refuses an update that brings `defer`.
+        ("EPHEMERAL_STATE", (!lasts).to_string()),
         ("CONTROL", format!("{STATE_DIR}/{}.sock", gate.port)),
         // By the time of its SIGTERM the application has gone.
         ("SHUTDOWN_GRACE", "0s".into()),
@@ -245,13 +254,14 @@ fn security_context(pod: &Pod) -> Value {
     context
 }
 
-fn mounts(has_policy: bool) -> Vec<Value> {
+fn mounts(has_policy: bool, lasting: Option<&str>) -> Vec<Value> {
     // With this path taken, Kubernetes does not give the gate the application's API token.
     let token = "/var/run/secrets/kubernetes.io/serviceaccount";
     let mut mounts = vec![
         json!({"name": STATE_VOLUME, "mountPath": STATE_DIR}),
         json!({"name": NO_TOKEN_VOLUME, "mountPath": token, "readOnly": true}),
     ];
+    mounts.extend(lasting.map(|name| json!({"name": name, "mountPath": LASTING_DIR})));
     if has_policy {
         mounts.push(json!({"name": POLICY_VOLUME, "mountPath": POLICY_DIR, "readOnly": true}));
     }

@@ -48,6 +48,7 @@ fn injected_with(pod: &Value, namespace: &Namespace, min_version: u64) -> Result
     let policy = pod.annotation(POLICY).map(|name| Mounted {
         config_map: name.into(),
         min_version,
+        defers: name == "outbox",
     });
     inject(&mut pod, namespace, &settings(), policy.as_ref())?;
     Ok(json!(pod))
@@ -126,6 +127,32 @@ fn a_pod_that_was_injected_earlier_gets_the_current_floor_and_keys() {
     assert_eq!(
         now["metadata"]["annotations"][TRUSTED_KEYS],
         settings().trust.unwrap().to_pem()
+    );
+}
+
+fn storing(mut volume: Value) -> Value {
+    let mut pod = shop(json!({POLICY: "outbox", STATE_VOLUME: "store"}));
+    volume["name"] = "store".into();
+    pod["spec"]["volumes"] = json!([volume]);
+    pod
+}
+
+#[test]
+fn the_state_folder_is_on_the_named_claim_or_is_declared_ephemeral() {
+    let plain = injected(&shop(json!({}))).unwrap();
+    let gate = &plain["spec"]["initContainers"][1];
+    assert_eq!(variable(gate, "TIDEGATE_EPHEMERAL_STATE"), "true");
+
+    let claim = json!({"persistentVolumeClaim": {"claimName": "store-0"}});
+    let pod = injected(&storing(claim)).unwrap();
+    assert_eq!(injected(&pod).unwrap(), pod);
+    let gate = &pod["spec"]["initContainers"][1];
+    assert_eq!(variable(gate, "TIDEGATE_EPHEMERAL_STATE"), "false");
+    let mut mounts = gate["volumeMounts"].as_array().unwrap().iter();
+    let mount = mounts.find(|mount| mount["name"] == "store").unwrap();
+    assert_eq!(
+        *variable(gate, "TIDEGATE_STATE_DIR"),
+        format!("{}/http", mount["mountPath"].as_str().unwrap())
     );
 }
 
@@ -241,6 +268,14 @@ fn what_cannot_be_protected_is_refused_with_its_cause() {
         (
             with("volumes", json!([{"name": "tidegate-state"}])),
             "already has",
+        ),
+        (shop(json!({POLICY: "outbox"})), STATE_VOLUME),
+        (shop(json!({STATE_VOLUME: "store"})), "no volume named"),
+        (storing(json!({"emptyDir": {}})), "may not outlast"),
+        (storing(json!({"ephemeral": {}})), "may not outlast"),
+        (
+            storing(json!({"persistentVolumeClaim": {"readOnly": true}})),
+            "read-only",
         ),
         (replanned, "original manifest"),
     ] {

@@ -12,7 +12,7 @@ use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::runtime::WatchStreamExt;
 use kube::{Api, Client, ResourceExt};
-use tidegate_policy::document::{Faults, text};
+use tidegate_policy::document::{Faults, Policy, text};
 use tidegate_policy::signing::{Envelope, Floor, Identity, PublicKey, Rollback, Unverified};
 
 pub use self::ledger::Ledger;
@@ -23,6 +23,12 @@ pub const KEY: &str = "tidegate.yaml";
 /// The keys that may sign policies.
 #[derive(Clone, Debug, Default)]
 pub struct Trust(pub Vec<PublicKey>);
+
+/// A policy that a trusted key signed.
+pub struct Signed {
+    pub identity: Identity,
+    pub policy: Policy,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Rejection {
@@ -58,13 +64,23 @@ impl Trust {
         self.0.iter().map(|key| key.to_pem()).collect()
     }
 
-    /// Verifies and parses, as a gate would.
     fn identify(&self, config_map: &ConfigMap) -> Result<Identity, Rejection> {
+        Ok(self.open(config_map)?.identity)
+    }
+
+    /// Whether this is a trusted policy with `defer` routes.
+    pub fn defers(&self, config_map: &ConfigMap) -> bool {
+        (self.open(config_map)).is_ok_and(|signed| signed.policy.has_defer_route())
+    }
+
+    /// Verifies and parses, as a gate would.
+    fn open(&self, config_map: &ConfigMap) -> Result<Signed, Rejection> {
         let bytes =
             policy_in(config_map).ok_or_else(|| Rejection::Missing(config_map.name_any()))?;
         let envelope = Envelope::open(&text::decode(bytes)?);
         let policy = envelope.verify(&self.0)?.parse()?;
-        Ok(Identity::new(&policy, envelope.digest()))
+        let identity = Identity::new(&policy, envelope.digest());
+        Ok(Signed { identity, policy })
     }
 }
 
@@ -117,19 +133,31 @@ impl Policies {
     }
 
     /// The policy for a new pod that names a ConfigMap.
-    ///
-    /// If another ConfigMap has superseded that one, the pod gets the other. So an old ReplicaSet
-    /// can come back although ConfigMaps are named after their content, as Kustomize does.
     pub async fn for_pod(&self, namespace: &str, name: &str) -> Result<Mounted, Rejection> {
+        let (config_map, signed) = self.current(namespace, name).await?;
+        Ok(Mounted {
+            config_map,
+            min_version: signed.identity.version,
+            defers: signed.policy.has_defer_route(),
+        })
+    }
+
+    /// The policy in force for those that name a ConfigMap, and the ConfigMap that holds it.
+    ///
+    /// If another ConfigMap has superseded that one, they get the other. So an old ReplicaSet
+    /// can come back although ConfigMaps are named after their content, as Kustomize does.
+    pub async fn current(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<(String, Signed), Rejection> {
         let floors = self.ledger.floors(namespace).await?;
-        let mount = |name: &str, policy: Identity| {
-            floors.admit(name, &policy).map(|()| Mounted {
-                config_map: name.into(),
-                min_version: policy.version,
-            })
+        let mount = |name: &str, signed: Signed| {
+            floors.admit(name, &signed.identity)?;
+            Ok((name.to_owned(), signed))
         };
         let named = self.fetch(namespace, name).await?;
-        let holder = floors.holder(&named.service);
+        let holder = floors.holder(&named.identity.service);
         let mounted = mount(name, named);
         if let (Err(Rejection::Rollback { .. }), Some(holder)) = (&mounted, holder)
             && let Ok(newest) = self.fetch(namespace, holder).await
@@ -139,7 +167,7 @@ impl Policies {
         mounted
     }
 
-    async fn fetch(&self, namespace: &str, name: &str) -> Result<Identity, Rejection> {
+    async fn fetch(&self, namespace: &str, name: &str) -> Result<Signed, Rejection> {
         let missing = || Rejection::Missing(name.into());
         // The name becomes part of a URL.
         let is_plain = |c: char| c.is_ascii_alphanumeric() || ['-', '.'].contains(&c);
@@ -148,7 +176,7 @@ impl Policies {
         }
         let api = Api::<ConfigMap>::namespaced(self.client.clone(), namespace);
         let found = api.get_opt(name).await.map_err(Box::new)?;
-        self.trust.identify(&found.ok_or_else(missing)?)
+        self.trust.open(&found.ok_or_else(missing)?)
     }
 
     /// Raises the floors from what was really stored: a request that one webhook admits may yet be

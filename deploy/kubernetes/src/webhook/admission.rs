@@ -8,7 +8,7 @@ use miette::{Context, IntoDiagnostic, Result};
 use serde::de::DeserializeOwned;
 
 use super::Webhook;
-use crate::inject::{self, POLICY, Pod};
+use crate::inject::{self, POLICY, Pod, STATE_VOLUME};
 
 pub async fn review_pod(body: &[u8], webhook: &Webhook) -> Result<Vec<u8>> {
     let request = request_in(body)?;
@@ -29,6 +29,13 @@ pub async fn review_policy(body: &[u8], webhook: &Webhook) -> Result<Vec<u8>> {
             .await
     {
         response = response.deny(rejection);
+    } else if let (Some(new), Some(old)) = (&request.object, &request.old_object)
+        && webhook.policies.trust.defers(new)
+        && !webhook.policies.trust.defers(old)
+    {
+        response.warnings = Some(vec![format!(
+            "this adds `defer`: without {STATE_VOLUME}, running gates keep the old policy and new pods are refused"
+        )]);
     }
     serde_json::to_vec(&response.into_review()).into_diagnostic()
 }
