@@ -32,6 +32,19 @@ webhook:
   nodeSelector: {}
   tolerations: []
 
+# Sizes the workloads labelled tidegate.io/autoscale=enabled by their policy's `autoscaling`. A cluster needs it once.
+scaler:
+  enabled: false
+  # The time between looks.
+  intervalSeconds: 10
+  # Label selectors for spot nodes, beside those of Karpenter, EKS, GKE and AKS, such as [pool=preemptible]
+  spotLabels: []
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+
 # What is injected.
 sidecar:
   # A pod can override these with the annotation tidegate.io/resources. A CPU limit would throttle

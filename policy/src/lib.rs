@@ -18,6 +18,7 @@ pub mod quantity;
 pub mod quota;
 pub mod refusal;
 pub mod scalar;
+pub mod scaling;
 pub mod scope;
 pub mod signing;
 mod spread;

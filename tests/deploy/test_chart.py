@@ -58,6 +58,7 @@ def test_its_version_is_that_of_the_binaries() -> None:
         (f"{IMAGE} --set webhook.replica=3", "replica"),
         (f"{IMAGE} --set trustedKeys=key.pub.pem", "--set-file"),
         (f"{IMAGE} --set 'trustedKeys=BEGIN PRIVATE KEY'", "its public half"),
+        (f"{IMAGE} --set scaler.enabled=true", "needs trustedKeys"),
         (f"{IMAGE} --set edge.enabled=true", "set edge.upstream"),
         (f"{IMAGE} {EVERYTHING} --set edge.policy=shop", "needs trustedKeys"),
     ],

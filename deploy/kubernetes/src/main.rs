@@ -4,6 +4,8 @@ mod bypass;
 mod inject;
 mod manifests;
 mod policies;
+mod scale;
+mod serve;
 mod watch;
 mod webhook;
 
@@ -24,6 +26,8 @@ enum Command {
     Inject(manifests::Args),
     /// Serve the admission webhooks, record policies and watch for bypasses; the chart runs this
     Webhook(webhook::Args),
+    /// Size the workloads that opted in by their signed policy's `autoscaling`; the chart runs this
+    Scale(scale::Args),
 }
 
 fn main() -> miette::Result<()> {
@@ -33,6 +37,7 @@ fn main() -> miette::Result<()> {
     }))?;
     match Cli::parse().command {
         Command::Inject(args) => manifests::run(&args),
-        Command::Webhook(args) => webhook::run(args),
+        Command::Webhook(args) => serve::run(webhook::run(args)),
+        Command::Scale(args) => serve::run(scale::run(args)),
     }
 }

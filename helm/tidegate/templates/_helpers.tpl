@@ -1,4 +1,4 @@
-{{/* Most of these take (list $ COMPONENT), where the component is "webhook" or "edge". */}}
+{{/* Most of these take (list $ COMPONENT), where the component is "webhook", "scaler" or "edge". */}}
 
 {{- define "tidegate.name" -}}
 {{- $release := (first .).Release.Name -}}
@@ -33,7 +33,7 @@ labels:
 {{ eq .Values.listenOn "::" | ternary "[::]" .Values.listenOn }}
 {{- end }}
 
-{{/* What the pods of both components have in common. */}}
+{{/* What the pods of all components have in common. */}}
 {{- define "tidegate.pod" -}}
 {{- $root := first . -}}
 {{- $own := get $root.Values (last .) -}}

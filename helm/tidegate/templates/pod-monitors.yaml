@@ -1,6 +1,7 @@
 {{- $components := list }}
 {{- if .Values.webhook.enabled }}{{ $components = list "webhook" "sidecars" }}{{ end }}
 {{- if .Values.edge.enabled }}{{ $components = append $components "edge" }}{{ end }}
+{{- if .Values.scaler.enabled }}{{ $components = append $components "scaler" }}{{ end }}
 {{- range $component := .Values.podMonitor.enabled | ternary $components list }}
 ---
 apiVersion: monitoring.coreos.com/v1

@@ -3,6 +3,7 @@
 //! Text becomes a tree (`yaml`), the tree a typed model (`decode`), and the model must pass the
 //! `rules`. Each step reads on past a fault, so that one run reports them all.
 
+mod autoscaling;
 mod budget;
 mod capacity;
 mod collections;
@@ -26,6 +27,7 @@ use std::time::Duration;
 use http::HeaderName;
 use serde::de::DeserializeOwned;
 
+pub use self::autoscaling::{Autoscaling, Cost, Money};
 pub use self::budget::{Amount, Budget, Dimension, Sensor, Source, StorageClass, Unit};
 pub use self::capacity::{Capacity, Concurrency, Pool, Queue, Sessions, Thresholds};
 pub use self::collections::AnyOf;

@@ -9,6 +9,7 @@ use http::HeaderName;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::autoscaling::Autoscaling;
 use super::budget::{Budget, StorageClass};
 use super::capacity::{Capacity, Pool};
 use super::collections::{AnyOf, distinct_keys};
@@ -48,6 +49,7 @@ pub(crate) struct Document {
     /// Forces at least this brownout level, for an incident.
     #[schemars(range(max = MAX_LEVEL))]
     pub brownout: u8,
+    pub autoscaling: Option<Autoscaling>,
     /// Opens the failover reserve, and limits new bulk and optional work.
     pub failover: bool,
     /// Settings of the upstreams that routes name.

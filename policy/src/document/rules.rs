@@ -35,6 +35,7 @@ impl Rules<'_, '_> {
         self.scopes();
         self.quotas();
         self.shedding();
+        self.autoscaling();
         self.capacity(&document.capacity, root.get("capacity"));
         self.upstreams();
         self.few_enough("pools", document.pools.len(), root.get("pools"));

@@ -26,7 +26,7 @@ fn assert_fault(body: &str, said: &str) {
     );
 }
 
-fn assert_faults(cases: &[(&str, &str)]) {
+pub fn assert_faults(cases: &[(&str, &str)]) {
     cases
         .iter()
         .for_each(|(body, said)| assert_fault(body, said));

@@ -1,5 +1,6 @@
 //! What a policy's text means: its faults, routes, quotas, signatures and changes.
 
+mod autoscaling;
 mod budgets;
 mod changes;
 mod classification;

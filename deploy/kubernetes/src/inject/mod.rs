@@ -16,12 +16,14 @@ use serde_json::json;
 
 pub use self::plan::Plan;
 pub use self::pod::{Pod, Strings};
-pub use self::sidecar::{Mounted, Settings};
+pub use self::sidecar::{ADMIN_PORT, Mounted, Settings};
 
 /// The label, on a namespace or a pod, that opts in or out.
 pub const INJECT: &str = "tidegate.io/inject";
 /// The annotation that names the policy's ConfigMap.
 pub const POLICY: &str = "tidegate.io/policy";
+/// A label or annotation, on a workload or its pods: they vote in a quorum.
+pub const VOTER: &str = "tidegate.io/voter";
 const PORTS: &str = "tidegate.io/ports";
 const REDIRECT: &str = "tidegate.io/redirect";
 const TRUSTED_PROXIES: &str = "tidegate.io/trusted-proxies";
@@ -164,7 +166,7 @@ pub fn inject(
 
 fn our_annotations(pod: &Pod) -> impl Iterator<Item = &str> {
     let names = pod.metadata.annotations.keys().map(String::as_str);
-    names.filter(|name| name.starts_with("tidegate.io/"))
+    names.filter(|name| name.starts_with("tidegate.io/") && *name != VOTER)
 }
 
 /// The application gets SIGTERM before the gate does, while requests are still on their way to the

@@ -21,6 +21,9 @@ const LASTING_DIR: &str = "/var/lib/tidegate-lasting";
 const POLICY_DIR: &str = "/etc/tidegate";
 const KEYS_FILE: &str = "trusted.pub.pem";
 
+/// The name of a gate's admin port, and the start of any further gate's.
+pub const ADMIN_PORT: &str = "tidegate-admin";
+
 /// The image's user.
 const USER: u32 = 65532;
 
@@ -224,8 +227,8 @@ fn ports(gate: &Gate, index: usize) -> Value {
         listen.insert("name".into(), gate.port.clone().into());
     }
     let admin = match index {
-        0 => "tidegate-admin".into(),
-        _ => format!("tidegate-admin{}", index + 1),
+        0 => ADMIN_PORT.into(),
+        _ => format!("{ADMIN_PORT}{}", index + 1),
     };
     json!([listen, {"name": admin, "containerPort": gate.admin}])
 }

@@ -89,7 +89,7 @@ fn policy_in(config_map: &ConfigMap) -> Option<&[u8]> {
     text().or_else(|| Some(&config_map.binary_data.as_ref()?.get(KEY)?.0[..]))
 }
 
-fn follows(policy: &Identity, accepted: Option<&Identity>) -> Result<(), Rejection> {
+pub fn follows(policy: &Identity, accepted: Option<&Identity>) -> Result<(), Rejection> {
     let floor = Floor {
         accepted,
         min_version: 0,

@@ -13,16 +13,14 @@ use std::sync::Arc;
 
 use kube::Client;
 use miette::{Context, IntoDiagnostic, Result, bail};
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::SubscriberExt;
 
 use self::certificate::Certificate;
+pub use self::certificate::provider;
 use crate::bypass::Bypasses;
 use crate::inject::Settings;
 use crate::policies::{Ledger, Policies};
+use crate::serve::{self, bind};
 
 /// Before this, a sidecar's ports do not reach EndpointSlices.
 const OLDEST_KUBERNETES: (u32, u32) = (1, 33);
@@ -52,23 +50,7 @@ struct Webhook {
     certificate: Arc<Certificate>,
 }
 
-pub fn run(args: Args) -> Result<()> {
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_ansi(false)
-        .with_target(false);
-    let ours = Targets::new().with_target("tidegate_kube", LevelFilter::INFO);
-    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(ours))
-        .into_diagnostic()?;
-    // It fails only if one is installed already.
-    let _ = certificate::provider().install_default();
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build();
-    runtime.into_diagnostic()?.block_on(serve(args))
-}
-
-async fn serve(args: Args) -> Result<()> {
+pub async fn run(args: Args) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate()).into_diagnostic()?;
     let client = Client::try_default().await.into_diagnostic()?;
     let version = client.apiserver_version().await.into_diagnostic();
@@ -87,9 +69,11 @@ async fn serve(args: Args) -> Result<()> {
     });
     let acceptor = Arc::clone(&webhook.certificate).acceptor()?;
     tracing::info!(address = %args.listen, "listening for the API server");
+    let (certificate, shown) = (Arc::clone(&webhook.certificate), Arc::clone(&webhook));
+    let unready = move || (!certificate.is_loaded()).then_some("no certificate yet\n");
     tokio::select! {
         () = server::serve_reviews(reviews, acceptor, &webhook) => {}
-        () = server::serve_admin(admin, &webhook) => {}
+        () = serve::admin(admin, unready, move || exposition::render(&shown)) => {}
         () = webhook.certificate.keep_current() => {}
         () = webhook.policies.record_forever() => {}
         () = webhook.bypasses.watch_forever(&webhook.client) => {}
@@ -97,11 +81,6 @@ async fn serve(args: Args) -> Result<()> {
         _ = terminate.recv() => return Ok(()),
     }
     bail!("a watch ended")
-}
-
-async fn bind(address: SocketAddr) -> Result<TcpListener> {
-    let bound = TcpListener::bind(address).await.into_diagnostic();
-    bound.wrap_err_with(|| format!("cannot listen on {address}"))
 }
 
 fn check_version(version: &str) -> Result<()> {

@@ -1,36 +1,22 @@
-//! The two listeners: TLS for the API server, and plain HTTP for probes and metrics.
+//! The TLS listener that the API server calls.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Full, Limited};
+use http::{Request, StatusCode};
+use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::net::TcpListener;
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::{Webhook, admission, exposition};
+use super::{Webhook, admission};
+use crate::serve::{Reply, TEXT, accept, converse, reply};
 
-const MAX_CONNECTIONS: usize = 1024;
 /// A review holds two objects, and the API server takes none above 3 MiB.
 const MAX_REVIEW_BYTES: usize = 7 << 20;
 /// For a handshake, and for a body.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// Longer than the API server keeps an idle connection, so that it is the one to close.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
-
-const TEXT: &str = "text/plain; charset=utf-8";
-
-type Reply = Response<Full<Bytes>>;
 
 pub async fn serve_reviews(listener: TcpListener, acceptor: TlsAcceptor, webhook: &Arc<Webhook>) {
     accept(listener, |stream| {
@@ -42,49 +28,6 @@ pub async fn serve_reviews(listener: TcpListener, acceptor: TlsAcceptor, webhook
         }
     })
     .await;
-}
-
-pub async fn serve_admin(listener: TcpListener, webhook: &Arc<Webhook>) {
-    accept(listener, |stream| {
-        let webhook = Arc::clone(webhook);
-        async move { converse(stream, |request| admin(request, &webhook)).await }
-    })
-    .await;
-}
-
-async fn accept<F>(listener: TcpListener, serve: impl Fn(TcpStream) -> F)
-where
-    F: Future<Output = ()> + Send + 'static,
-{
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(slot) = Arc::clone(&slots).acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
-            sleep(Duration::from_millis(10)).await;
-            continue;
-        };
-        let _ = stream.set_nodelay(true);
-        let served = serve(stream);
-        tokio::spawn(async move {
-            served.await;
-            drop(slot);
-        });
-    }
-}
-
-async fn converse<F: Future<Output = Reply>>(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    answer: impl Fn(Request<Incoming>) -> F,
-) {
-    let service = service_fn(|request| {
-        let reply = answer(request);
-        async { Ok::<_, Infallible>(reply.await) }
-    });
-    // A broken connection is its caller's to report.
-    let _ = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(IDLE_TIMEOUT)
-        .serve_connection(TokioIo::new(stream), service)
-        .await;
 }
 
 async fn review(request: Request<Incoming>, webhook: &Webhook) -> Reply {
@@ -111,34 +54,4 @@ async fn review(request: Request<Incoming>, webhook: &Webhook) -> Reply {
             format!("not an AdmissionReview: {error}\n"),
         ),
     }
-}
-
-async fn admin(request: Request<Incoming>, webhook: &Webhook) -> Reply {
-    match request.uri().path() {
-        "/readyz" if !webhook.certificate.is_loaded() => reply(
-            StatusCode::SERVICE_UNAVAILABLE,
-            TEXT,
-            "no certificate yet\n",
-        ),
-        "/livez" | "/readyz" => reply(StatusCode::OK, TEXT, "ok\n"),
-        "/metrics" => reply(
-            StatusCode::OK,
-            "text/plain; version=0.0.4",
-            exposition::render(webhook),
-        ),
-        _ => reply(
-            StatusCode::NOT_FOUND,
-            TEXT,
-            "try /metrics, /livez or /readyz\n",
-        ),
-    }
-}
-
-fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Reply {
-    let mut reply = Response::new(Full::new(body.into()));
-    *reply.status_mut() = status;
-    reply
-        .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    reply
 }

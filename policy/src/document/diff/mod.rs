@@ -2,6 +2,7 @@
 //!
 //! Comments, layout, spelling and the order of anything unordered are no change.
 
+mod autoscaling;
 mod deferral;
 mod overload;
 mod routes;
@@ -35,6 +36,7 @@ pub enum Topic {
     Scope,
     Capacity,
     Reserve,
+    Autoscaling,
     Pool,
     Quota,
     Deferral,
@@ -61,6 +63,7 @@ pub fn diff(old: &Policy, new: &Policy) -> Vec<Change> {
     let mut changes = Changes::default();
     settings::compare(old, new, &mut changes);
     overload::compare(old, new, &mut changes);
+    autoscaling::compare(old, new, &mut changes);
     deferral::compare(old.deferral(), new.deferral(), &mut changes);
     routes::compare(old, new, &mut changes);
     changes.0

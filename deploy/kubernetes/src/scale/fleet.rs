@@ -1,0 +1,113 @@
+//! A workload's pods, as the decision needs them.
+
+use std::collections::HashSet;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use k8s_openapi::api::autoscaling::v1::Scale;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::jiff::Timestamp;
+use kube::api::ListParams;
+use kube::core::PartialObjectMeta;
+use kube::{Api, Client, ResourceExt};
+use tidegate_policy::scaling::{Fleet, Health, Replica};
+
+use super::status;
+use super::workload::Refusal;
+use crate::inject::ADMIN_PORT;
+
+const SPOT_LABELS: [&str; 5] = [
+    "karpenter.sh/capacity-type=spot",
+    "eks.amazonaws.com/capacityType=SPOT",
+    "cloud.google.com/gke-spot=true",
+    "cloud.google.com/gke-preemptible=true",
+    "kubernetes.azure.com/scalesetpriority=spot",
+];
+
+const PODS_AT_ONCE: usize = 64;
+
+pub struct SpotNodes(HashSet<String>);
+
+impl SpotNodes {
+    pub async fn find(client: &Client, more: &[String]) -> Result<Self, Refusal> {
+        let api = Api::<PartialObjectMeta<Node>>::all(client.clone());
+        let mut names = HashSet::new();
+        for label in SPOT_LABELS
+            .into_iter()
+            .chain(more.iter().map(String::as_str))
+        {
+            let found = api.list(&ListParams::default().labels(label)).await?;
+            names.extend(found.iter().map(ResourceExt::name_any));
+        }
+        Ok(Self(names))
+    }
+}
+
+pub async fn survey(
+    client: &Client,
+    namespace: &str,
+    scale: &Scale,
+    spot: &SpotNodes,
+) -> Result<Fleet, Refusal> {
+    let selector = scale.status.as_ref().and_then(|it| it.selector.as_deref());
+    let selected = ListParams::default()
+        .labels(selector.unwrap_or_default())
+        .fields("status.phase!=Succeeded,status.phase!=Failed");
+    let api = Api::<Pod>::namespaced(client.clone(), namespace);
+    let pods = api.list(&selected).await?.into_iter();
+    let staying = pods.filter(|pod| pod.metadata.deletion_timestamp.is_none());
+    let replicas = staying.map(|pod| async move {
+        let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref());
+        Replica {
+            spot: node.is_some_and(|node| spot.0.contains(node)),
+            health: health(&pod).await,
+        }
+    });
+    let desired = scale.spec.as_ref().and_then(|spec| spec.replicas);
+    Ok(Fleet {
+        desired: desired.unwrap_or(0).unsigned_abs(),
+        replicas: stream::iter(replicas)
+            .buffer_unordered(PODS_AT_ONCE)
+            .collect()
+            .await,
+    })
+}
+
+async fn health(pod: &Pod) -> Health {
+    let conditions = pod.status.iter().flat_map(|it| &it.conditions);
+    let ready = conditions.flatten().find(|it| it.type_ == "Ready");
+    if ready.is_some_and(|ready| ready.status == "True") {
+        let reading = status::of_all(&admin_addresses(pod)).await;
+        return reading.map_or(Health::Silent, Health::Serving);
+    }
+    let since = ready.and_then(|ready| ready.last_transition_time.as_ref());
+    let since = since.or(pod.metadata.creation_timestamp.as_ref());
+    let seconds = since.map_or(0, |since| {
+        Timestamp::now().as_second() - since.0.as_second()
+    });
+    Health::Unready(Duration::from_secs(seconds.try_into().unwrap_or(0)))
+}
+
+/// One for each of the pod's gates.
+fn admin_addresses(pod: &Pod) -> Vec<SocketAddr> {
+    let ip = pod.status.as_ref().and_then(|it| it.pod_ip.as_ref());
+    let Some((ip, spec)) = (ip.and_then(|ip| ip.parse::<IpAddr>().ok())).zip(pod.spec.as_ref())
+    else {
+        return Vec::new();
+    };
+    let containers = spec
+        .init_containers
+        .iter()
+        .flatten()
+        .chain(&spec.containers);
+    containers
+        .flat_map(|container| container.ports.iter().flatten())
+        .filter(|port| {
+            port.name
+                .as_ref()
+                .is_some_and(|it| it.starts_with(ADMIN_PORT))
+        })
+        .filter_map(|port| Some(SocketAddr::new(ip, port.container_port.try_into().ok()?)))
+        .collect()
+}
