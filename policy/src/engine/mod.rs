@@ -25,7 +25,7 @@ use crate::class::Class;
 use crate::classify::Classified;
 use crate::document::{Dimension, Mode, Policy, Route};
 use crate::floor::Floors;
-pub use crate::gate::{ClassSnapshot, GateSnapshot, MAX_SEATS};
+pub use crate::gate::{ClassSnapshot, DemandSnapshot, GateSnapshot, MAX_SEATS};
 use crate::gate::{Request, RouteKey, Settings};
 pub use crate::limit::Outcome;
 use crate::quota::Quotas;
@@ -208,7 +208,12 @@ impl Engine {
         let (brownout, observed) = match checked {
             _ if observes => (0, checked.err()),
             Ok(brownout) => (brownout, None),
-            Err(refusal) => return Admission::Refused(refusal),
+            Err(refusal) => {
+                if refusal.resource.is_overload() && route.session != Some(true) {
+                    gate.with(|gate| gate.went_without(&request));
+                }
+                return Admission::Refused(refusal);
+            }
         };
         let is_session = route.session == Some(true);
         let mut passage = Passage {

@@ -6,11 +6,13 @@
 //! - [`seats`] says whether a class may take a seat.
 //! - [`queue`] holds the waiters and picks the class, [`line`] the lane and [`fair`] the flow.
 //! - [`waiting`] says how long each may wait, and [`observe`] what would have been refused.
+//! - [`offered`] adds up the demand, for scalers.
 
 mod costs;
 mod fair;
 mod line;
 mod observe;
+mod offered;
 mod queue;
 mod seats;
 mod sessions;
@@ -22,6 +24,7 @@ use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::time::Duration;
 
+pub use self::offered::DemandSnapshot;
 pub(crate) use self::queue::Wakers;
 pub use self::settings::MAX_SEATS;
 pub(crate) use self::settings::Settings;
@@ -80,6 +83,8 @@ pub(crate) struct Seat {
     /// In observe mode, what would have happened. Such a request takes no seat from the others.
     pub observed: Option<Refusal>,
     charge: Charge,
+    /// It counts in [`Gate::offered`], whatever a reload says meanwhile.
+    is_demand: bool,
     stamp: Stamp,
     stage: Stage,
 }
@@ -103,6 +108,7 @@ pub(crate) struct Gate {
     sessions: Sessions,
     costs: Costs,
     monitor: Monitor,
+    offered: offered::Offered,
     counts: [Counts; Class::ALL.len()],
     in_flight: u32,
     /// What the adaptive limit bounds. A reply that has begun is past the backend's queue, so a
@@ -124,6 +130,7 @@ impl Gate {
             sessions: Sessions::default(),
             costs: Costs::default(),
             monitor: Monitor::default(),
+            offered: Default::default(),
             counts: Default::default(),
             in_flight: 0,
             unanswered: 0,
@@ -188,7 +195,7 @@ impl Gate {
             );
         }
         let latency = (outcome == Outcome::Success).then_some(latency.as_secs_f64());
-        self.advance(seat, Stage::Answered(latency));
+        self.advance(now, seat, Stage::Answered(latency));
         self.dispatch(now);
     }
 
@@ -238,6 +245,8 @@ impl Gate {
         self.dispatch(now);
         self.expire(now);
         self.queue.tick(now);
+        self.offered.seated.tick(now);
+        self.offered.unanswered.tick(now);
         self.monitor
             .update(now, self.usage(), &self.settings.thresholds);
     }
@@ -342,6 +351,12 @@ impl Gate {
             self.monitor.admitted(request.flow, modest.unwrap_or(true));
             self.counts[request.class.index()].admitted += 1;
         }
+        // An observed refusal has been counted as a refusal.
+        let is_demand = observed.is_none() && self.is_worth_scaling_for(&request);
+        if is_demand {
+            self.offered.seated.begin(now);
+            self.offered.unanswered.begin(now);
+        }
 
         self.in_flight += 1;
         self.unanswered += 1;
@@ -351,6 +366,7 @@ impl Gate {
             brownout: if self.settings.observe { 0 } else { brownout },
             observed,
             charge,
+            is_demand,
             stamp: self.limiter.sent(now, self.unanswered),
             stage: Stage::Unanswered,
         }
@@ -359,13 +375,17 @@ impl Gate {
     fn refuse(&mut self, request: &Request, modest: bool, refusal: Refusal) -> Refusal {
         self.counts[request.class.index()].refused += 1;
         if refusal.resource != Resource::Sessions {
+            self.went_without(request);
             let sheddable = self.settings.shed_order.contains(&request.class);
             self.monitor.refused(request.flow, modest && !sheddable);
         }
         refusal
     }
 
-    fn advance(&mut self, seat: &mut Seat, stage: Stage) {
+    fn advance(&mut self, now: Moment, seat: &mut Seat, stage: Stage) {
+        if seat.is_demand && matches!(seat.stage, Stage::Unanswered | Stage::Abandoned(_)) {
+            self.offered.unanswered.end(now);
+        }
         let counted = match std::mem::replace(&mut seat.stage, stage) {
             Stage::Unanswered => true,
             Stage::Abandoned(key) => self.abandoned.remove(&key).is_some(),
@@ -376,7 +396,10 @@ impl Gate {
 
     /// Gives up the seat itself, which leaves at most a session.
     fn vacate(&mut self, now: Moment, seat: &mut Seat) {
-        self.advance(seat, Stage::Session);
+        self.advance(now, seat, Stage::Session);
+        if seat.is_demand {
+            self.offered.seated.end(now);
+        }
         self.in_flight -= 1;
         if seat.observed.is_none() {
             self.seats.give_back(seat.request.class);

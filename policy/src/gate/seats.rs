@@ -110,6 +110,11 @@ impl Seats {
         self.shared
     }
 
+    /// The shared seats at the policy's maximum.
+    pub fn most_shared(&self) -> u32 {
+        self.max.saturating_sub(self.reserved())
+    }
+
     pub fn shared_held(&self) -> u32 {
         self.shared_held
     }
@@ -135,7 +140,7 @@ impl Seats {
                 .max(open.div_ceil(2))
                 .max(min),
         };
-        self.shared = open.min(self.max.saturating_sub(self.reserved()));
+        self.shared = open.min(self.most_shared());
     }
 
     fn reserved(&self) -> u32 {

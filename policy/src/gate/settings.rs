@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::class::Class;
+use crate::class::{Class, ClassSet};
 use crate::document::{self, Concurrency, Dimension, Mode, Policy, Pool};
 use crate::quantity::{Percent, Share};
 use crate::refusal::Resource;
@@ -36,6 +36,8 @@ pub(crate) struct Settings {
     pub sessions: SessionBounds,
     pub thresholds: Thresholds,
     pub shed_order: Vec<Class>,
+    /// The classes whose work counts as demand.
+    pub scaled_for: ClassSet,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,13 +124,21 @@ impl Settings {
             }
             None => 0.0,
         } as u32;
+        let plain = Self::plain(policy, Resource::Seats, 0);
+        // Nobody buys replicas for work that is there to be shed, unless there is no other kind.
+        let is_kept = |class: &Class| !plain.shed_order.contains(class);
+        let has_ordinary_work = used.iter().any(|c| is_kept(&c) && !c.is_protected());
         Self {
+            scaled_for: Class::ALL
+                .into_iter()
+                .filter(|class| is_kept(class) || !has_ordinary_work)
+                .collect(),
             sizing,
             classes,
             queue: QueueBounds::new(&capacity.queue).within_budget(policy),
             sessions: SessionBounds { max, reserve },
             thresholds: Thresholds::new(&capacity.thresholds),
-            ..Self::plain(policy, Resource::Seats, 0)
+            ..plain
         }
     }
 
@@ -155,6 +165,7 @@ impl Settings {
             sessions: SessionBounds { max: 0, reserve: 0 },
             thresholds: Thresholds::new(&document::Thresholds::default()),
             shed_order: policy.shed_order().unwrap_or(&Class::SHED_ORDER).to_vec(),
+            scaled_for: ClassSet::ALL,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::Gate;
+use super::{DemandSnapshot, Gate};
 use crate::class::Class;
 use crate::state::{QueueState, State};
 
@@ -18,6 +18,7 @@ pub struct GateSnapshot {
     pub limit: u32,
     /// The smoothed share of the seats in use, which the thresholds apply to.
     pub usage: f64,
+    pub demand: DemandSnapshot,
     pub in_flight: u32,
     pub queued: usize,
     pub queued_bytes: usize,
@@ -72,6 +73,7 @@ impl Gate {
             queue_state: self.monitor.queue_state(self.queue.is_empty()),
             limit: self.limits().0,
             usage: self.monitor.usage(),
+            demand: self.demand(),
             in_flight: self.in_flight,
             queued: self.queue.len(),
             queued_bytes: self.queue.bytes(),

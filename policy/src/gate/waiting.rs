@@ -39,6 +39,9 @@ impl Gate {
     }
 
     pub fn withdraw(&mut self, now: Moment, slot: usize) {
+        if let Some(entry) = self.queue.entry(slot) {
+            self.went_without(&entry.request);
+        }
         if let Some(mut seat) = self.queue.withdraw(now, slot) {
             self.release(now, &mut seat);
         }

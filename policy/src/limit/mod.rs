@@ -109,6 +109,8 @@ enum Phase {
 pub(crate) struct Limiter {
     phase: Phase,
     limit: f64,
+    /// The limit when the backend was last seen at its capacity, unless it has shown more since.
+    found: Option<u32>,
     /// Observe mode cannot lower the real concurrency, so it cannot probe.
     enforced: bool,
     /// Of the requests sent since the last probe.
@@ -132,6 +134,7 @@ impl Default for Limiter {
         Self {
             phase: Phase::Open,
             limit: OPEN_FLOOR,
+            found: None,
             enforced: true,
             smoothed: Point::default(),
             probed_until: 0,
@@ -152,6 +155,11 @@ impl Default for Limiter {
 impl Limiter {
     pub fn limit(&self) -> u32 {
         self.limit.min(self.pushback.ceiling()).round() as u32
+    }
+
+    /// Unlike the limit of an open gate, which only stays ahead of the load, this is a capacity.
+    pub fn found(&self) -> Option<u32> {
+        self.found
     }
 
     /// The seats that are open now: fewer than the limit in a probe, and more in a silence.
@@ -212,6 +220,12 @@ impl Limiter {
             let calm = open && self.baseline.is_calm();
             self.silence
                 .tick(now, self.latency.get(), calm, self.limit, self.sent);
+        }
+        if full && (matches!(self.phase, Phase::Holding) || self.pushback.ceiling() < self.limit) {
+            self.found = Some(self.limit());
+        } else if open {
+            let width = self.smoothed.width();
+            self.found = self.found.filter(|found| width <= f64::from(*found));
         }
         let relaxed = (now - self.last_full).as_secs_f64() > (RELAXED_AFTER * latency).max(1.0);
         if !open && (relaxed || !self.enforced) {
