@@ -7,8 +7,10 @@ mod commands;
 mod config;
 mod control;
 mod deferral;
+mod fetch;
 mod handover;
 mod listen;
+mod logging;
 mod request;
 mod rollout;
 mod sensors;
@@ -36,6 +38,8 @@ struct Cli {
 enum Command {
     /// Stand in front of a service and protect it
     Run(Box<commands::run::Args>),
+    /// Show what the running gate is short of, what it sheds and what to do
+    Status(commands::status::Args),
     /// Exit with 0 if the running gate is ready
     Health(commands::health::Args),
     /// Replace the running gate with the installed binary, dropping no connection
@@ -64,6 +68,7 @@ fn main() -> miette::Result<()> {
     let arguments = config::file::expand(Cli::command(), std::env::args_os().collect())?;
     match Cli::parse_from(arguments).command {
         Command::Run(args) => commands::run::run(*args),
+        Command::Status(args) => commands::status::run(&args),
         Command::Health(args) => commands::health::run(&args),
         Command::Upgrade(args) => commands::order::run(&args, control::Order::Upgrade),
         Command::Drain(args) => commands::order::run(&args, control::Order::Drain),

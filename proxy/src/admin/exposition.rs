@@ -1,33 +1,24 @@
 //! The `/metrics` page: what each series means, and the gauges, which are read when it is asked for.
 
-use metrics::{describe_counter, describe_gauge, describe_histogram, gauge};
+use metrics::{describe_counter, describe_gauge, gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use miette::{IntoDiagnostic, Result};
 use tidegate_policy::engine::GateSnapshot;
-use tidegate_policy::state::State;
+use tidegate_policy::state::{QueueState, State};
 use tidegate_policy::upstream::BreakerState;
 
-use super::Admin;
-
-const BUCKETS_SECONDS: [f64; 14] = [
-    0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0,
-];
+use super::{Admin, series};
 
 pub fn install_recorder() -> Result<PrometheusHandle> {
-    let builder = PrometheusBuilder::new()
-        .set_buckets(&BUCKETS_SECONDS)
+    let handle = PrometheusBuilder::new()
+        .install_recorder()
         .into_diagnostic()?;
-    let handle = builder.install_recorder().into_diagnostic()?;
     describe();
     gauge!("tidegate_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
     Ok(handle)
 }
 
 fn describe() {
-    describe_counter!(
-        "tidegate_degraded_total",
-        "Requests that a route's `degrade` changed or answered."
-    );
     describe_gauge!("tidegate_budget_used", "A budget's use, in its own unit.");
     describe_gauge!(
         "tidegate_budget_soft_limit",
@@ -37,26 +28,6 @@ fn describe() {
     describe_gauge!(
         "tidegate_budget_stale",
         "1 while a budget's sensor gives no reading."
-    );
-    describe_counter!(
-        "tidegate_requests_total",
-        "Requests, by what the gate decided."
-    );
-    describe_counter!(
-        "tidegate_refusals_total",
-        "Refusals, by code and by the resource that ran out."
-    );
-    describe_counter!(
-        "tidegate_observed_refusals_total",
-        "Requests that observe mode let in and enforcing would have refused."
-    );
-    describe_counter!(
-        "tidegate_responses_total",
-        "The backend's responses, by status."
-    );
-    describe_counter!(
-        "tidegate_errors_total",
-        "Requests that ended in the gate's own 4xx, 502 or 504, or were broken off."
     );
     describe_counter!(
         "tidegate_upstream_retries_total",
@@ -74,19 +45,32 @@ fn describe() {
         "tidegate_tls_reloads_total",
         "Changes of certificate and key files."
     );
-    describe_histogram!(
-        "tidegate_request_duration_seconds",
-        "From a request's head to the end of the backend's response."
-    );
-    describe_histogram!(
-        "tidegate_queue_wait_seconds",
-        "The wait of admitted requests that had to wait."
-    );
     describe_gauge!(
         "tidegate_build_info",
         "Always 1, with the version as a label."
     );
     describe_gauge!("tidegate_limit", "Seats that the gate hands out.");
+    describe_gauge!(
+        "tidegate_demand_ratio",
+        "Offered work over capacity, refused work included. 2 calls for twice the replicas."
+    );
+    describe_gauge!(
+        "tidegate_demand_seats",
+        "Seats that the offered work would fill, of the classes worth scaling for."
+    );
+    describe_gauge!(
+        "tidegate_capacity_seats",
+        "Seats that the demand is set against."
+    );
+    describe_gauge!(
+        "tidegate_capacity_measured",
+        "0 while an adaptive limit has not met the backend's capacity."
+    );
+    describe_gauge!(
+        "tidegate_queue_full",
+        "1 while requests are refused for want of a seat."
+    );
+    describe_gauge!("tidegate_incident_open", "1 while an incident is open.");
     describe_gauge!("tidegate_in_flight", "Seats in use.");
     describe_gauge!("tidegate_queued", "Requests that wait for a seat.");
     describe_gauge!(
@@ -155,7 +139,15 @@ pub fn render(admin: &Admin) -> String {
     if let Some(figures) = admin.service.deferral.figures() {
         crate::deferral::meters::read(&figures);
     }
-    admin.metrics.render()
+    let incidents = admin.incidents.lock().open();
+    for upstream in &admin.service.upstreams {
+        let is_open = incidents.iter().any(|open| open.upstream == upstream.name);
+        gauge!("tidegate_incident_open", "upstream" => upstream.name.clone())
+            .set(u8::from(is_open));
+    }
+    let mut page = admin.metrics.render();
+    series::write(&mut page);
+    page
 }
 
 fn read_gate(gate: &GateSnapshot) {
@@ -164,6 +156,12 @@ fn read_gate(gate: &GateSnapshot) {
     gauge!("tidegate_queued_bytes", "upstream" => name()).set(gate.queued_bytes as f64);
     gauge!("tidegate_sessions", "upstream" => name()).set(gate.sessions);
     gauge!("tidegate_brownout_level", "upstream" => name()).set(gate.brownout);
+    gauge!("tidegate_demand_ratio", "upstream" => name()).set(gate.demand.ratio);
+    gauge!("tidegate_demand_seats", "upstream" => name()).set(gate.demand.seats);
+    gauge!("tidegate_capacity_seats", "upstream" => name()).set(gate.demand.capacity);
+    gauge!("tidegate_capacity_measured", "upstream" => name()).set(u8::from(gate.demand.measured));
+    gauge!("tidegate_queue_full", "upstream" => name())
+        .set(u8::from(gate.queue_state == QueueState::Full));
     for state in State::ALL {
         gauge!("tidegate_state", "upstream" => name(), "state" => state.name())
             .set(u8::from(state == gate.state));

@@ -1,170 +1,144 @@
 //! Counts requests. Every label comes from the policy or from a fixed list, never from a request.
+//!
+//! A request only adds to plain numbers under its route's lock. The admin thread makes series,
+//! rates and quantiles of them.
 
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, LazyLock, OnceLock};
 
-use http::StatusCode;
-use metrics::{Counter, Histogram, Label, counter, histogram};
+use parking_lot::Mutex;
 use tidegate_policy::class::Class;
 use tidegate_policy::classify::Classified;
 use tidegate_policy::document::Policy;
-use tidegate_policy::engine::Permit;
-use tidegate_policy::refusal::Refusal;
+use tidegate_policy::refusal::{Code, Resource};
 
+use super::buckets::Buckets;
 use crate::client::problem::Problem;
+use crate::request::Trail;
+
+/// Known by name, so that counts outlive a reload.
+static ROUTES: Mutex<BTreeMap<Labels, Arc<RouteMeters>>> = Mutex::new(BTreeMap::new());
+
+// No route can have these names, nor any class.
+static HEALTH: LazyLock<Arc<RouteMeters>> = LazyLock::new(|| named("(health)", "health"));
+static UNROUTED: LazyLock<Arc<RouteMeters>> = LazyLock::new(|| named(NO_ROUTE, "none"));
+pub const NO_ROUTE: &str = "(none)";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Labels {
+    pub route: Arc<str>,
+    pub class: &'static str,
+}
 
 /// The meters of one policy's routes, each made when it is first used.
 pub struct Meters {
-    routes: Vec<[OnceLock<Box<RouteMeters>>; Class::ALL.len()]>,
-    health: OnceLock<Box<RouteMeters>>,
+    routes: Vec<[OnceLock<Arc<RouteMeters>>; Class::ALL.len()]>,
 }
 
 impl Meters {
     pub fn new(policy: &Policy) -> Self {
         Self {
             routes: policy.routes().iter().map(|_| Default::default()).collect(),
-            health: OnceLock::new(),
         }
     }
 
     pub fn of(&self, classified: &Classified<'_>) -> &RouteMeters {
-        let Classified {
-            route,
-            class,
-            health,
-            ..
-        } = *classified;
-        if health {
-            // No route can have this name, nor any class.
-            return self
-                .health
-                .get_or_init(|| RouteMeters::new("(health)", "health"));
+        if classified.health {
+            return &HEALTH;
         }
-        self.routes[route.index][class.index()]
-            .get_or_init(|| RouteMeters::new(&route.name, class.name()))
+        let (route, class) = (classified.route, classified.class);
+        self.routes[route.index][class.index()].get_or_init(|| named(&route.name, class.name()))
     }
 }
 
 pub struct RouteMeters {
-    labels: [Label; 2],
-    admitted: Counter,
-    refused: Counter,
-    /// By the status's first digit.
-    responses: [OnceLock<Counter>; 5],
-    duration: Histogram,
-    wait: OnceLock<Histogram>,
+    pub labels: Labels,
+    pub counts: Mutex<Counts>,
+    /// As they were when the history last looked.
+    pub sampled: Mutex<Counts>,
 }
 
-impl RouteMeters {
-    fn new(route: &str, class: &'static str) -> Box<Self> {
-        let labels = [
-            Label::new("route", Arc::<str>::from(route)),
-            Label::new("class", class),
-        ];
-        let decided = |decision| {
-            counter!(
-                "tidegate_requests_total",
-                with(&labels, [("decision", decision)])
-            )
-        };
-        Box::new(Self {
-            admitted: decided("admitted"),
-            refused: decided("refused"),
-            responses: Default::default(),
-            duration: histogram!("tidegate_request_duration_seconds", labels.iter()),
-            wait: OnceLock::new(),
-            labels,
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Counts {
+    pub admitted: u64,
+    pub deferred: u64,
+    pub abandoned: u64,
+    /// By the status's first digit.
+    pub responses: [u64; 5],
+    pub duration: Buckets,
+    pub wait: Buckets,
+    pub refusals: Tally<(Code, Resource)>,
+    pub observed: Tally<(Code, Resource)>,
+    pub errors: Tally<&'static str>,
+    pub degraded: Tally<&'static str>,
+}
+
+/// A count for each of the few kinds that have occurred.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tally<K>(Vec<(K, u64)>);
+
+impl<K> Default for Tally<K> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<K: Copy + PartialEq> Tally<K> {
+    pub fn add(&mut self, kind: K) {
+        match self.0.iter_mut().find(|(known, _)| *known == kind) {
+            Some((_, count)) => *count += 1,
+            None => self.0.push((kind, 1)),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (K, u64)> {
+        self.0.iter().copied()
+    }
+
+    pub fn total(&self) -> u64 {
+        self.iter().map(|(_, count)| count).sum()
+    }
+
+    /// A kind keeps its place, and new ones come last.
+    pub fn since(&self, earlier: &Self) -> impl Iterator<Item = (K, u64)> {
+        let before = earlier.iter().map(|(_, count)| count);
+        self.iter()
+            .zip(before.chain(std::iter::repeat(0)))
+            .map(|((kind, count), before)| (kind, count - before))
+    }
+}
+
+fn named(route: &str, class: &'static str) -> Arc<RouteMeters> {
+    let route = route.into();
+    let new = |labels: &Labels| {
+        Arc::new(RouteMeters {
+            labels: labels.clone(),
+            counts: Mutex::default(),
+            sampled: Mutex::default(),
         })
-    }
+    };
+    Arc::clone(
+        ROUTES
+            .lock()
+            .entry(Labels { route, class })
+            .or_insert_with_key(new),
+    )
+}
 
-    pub fn admitted(&self, permit: &Permit) {
-        self.admitted.increment(1);
-        if !permit.waited().is_zero() {
-            let wait = || histogram!("tidegate_queue_wait_seconds", self.labels.iter());
-            self.wait.get_or_init(wait).record(permit.waited());
-        }
-        if let Some(refusal) = permit.observed() {
-            count_refusal("tidegate_observed_refusals_total", &self.labels, refusal);
-        }
-    }
+pub fn all() -> Vec<Arc<RouteMeters>> {
+    ROUTES.lock().values().cloned().collect()
+}
 
-    /// `action` is `rewritten` or `answered`.
-    pub fn degraded(&self, action: &'static str) {
-        counter!(
-            "tidegate_degraded_total",
-            with(&self.labels, [("action", action)])
-        )
-        .increment(1);
-    }
-
-    pub fn deferred(&self) {
-        let labels = with(&self.labels, [("decision", "deferred")]);
-        counter!("tidegate_requests_total", labels).increment(1);
-    }
-
-    pub fn left_queue(&self) {
-        counter!(
-            "tidegate_requests_total",
-            with(&self.labels, [("decision", "abandoned")])
-        )
-        .increment(1);
-    }
-
-    /// A session has no `duration`: its length is not latency.
-    pub fn responded(&self, status: StatusCode, duration: Option<Duration>) {
-        let index = usize::from(status.as_u16() / 100).clamp(1, 5) - 1;
-        let name = ["1xx", "2xx", "3xx", "4xx", "5xx"][index];
-        let responses = || {
-            counter!(
-                "tidegate_responses_total",
-                with(&self.labels, [("status", name)])
-            )
-        };
-        self.responses[index].get_or_init(responses).increment(1);
-        if let Some(duration) = duration {
-            self.duration.record(duration);
-        }
-    }
-
-    pub fn problem(&self, problem: Problem) {
-        if let Problem::Refused(_) = problem {
-            self.refused.increment(1);
-        }
-        count_problem(&self.labels, problem);
-    }
+/// Drops the series of routes that `policy` lacks, once their last request has ended.
+pub fn forget_all_but(policy: &Policy) {
+    let routes = policy.routes().iter();
+    let names: HashSet<&str> = routes.map(|route| &*route.name).collect();
+    ROUTES
+        .lock()
+        .retain(|labels, meters| Arc::strong_count(meters) > 1 || names.contains(&*labels.route));
 }
 
 /// Counts a problem that came before any route was known.
 pub fn unrouted(problem: Problem) {
-    count_problem(
-        &[Label::new("route", "(none)"), Label::new("class", "none")],
-        problem,
-    );
-}
-
-fn count_problem(labels: &[Label], problem: Problem) {
-    match problem {
-        Problem::Refused(refusal) => count_refusal("tidegate_refusals_total", labels, refusal),
-        _ => counter!(
-            "tidegate_errors_total",
-            with(labels, [("code", problem.code())])
-        )
-        .increment(1),
-    }
-}
-
-fn count_refusal(name: &'static str, labels: &[Label], refusal: Refusal) {
-    let cause = [
-        ("code", refusal.code.name()),
-        ("resource", refusal.resource.name()),
-    ];
-    counter!(name, with(labels, cause)).increment(1);
-}
-
-fn with<const N: usize>(labels: &[Label], more: [(&'static str, &'static str); N]) -> Vec<Label> {
-    labels
-        .iter()
-        .cloned()
-        .chain(more.map(|(key, value)| Label::new(key, value)))
-        .collect()
+    Trail::new(&UNROUTED, tokio::time::Instant::now(), false).problem(problem);
 }

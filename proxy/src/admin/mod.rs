@@ -1,9 +1,19 @@
 //! The admin listener. It only reads, and has a thread of its own, so it answers under any flood.
 
+mod advice;
+mod buckets;
+mod dashboard;
 mod exposition;
 pub mod hints;
+mod history;
+pub mod incident;
 pub mod meters;
+pub mod review;
+mod series;
 mod status;
+mod text;
+mod view;
+mod webhook;
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -13,16 +23,22 @@ use bytes::Bytes;
 use http::{Method, StatusCode};
 use metrics_exporter_prometheus::PrometheusHandle;
 use miette::{IntoDiagnostic, Result};
+use parking_lot::Mutex;
 use pingora_core::protocols::l4::stream::Stream;
 use tokio::time::{Instant, sleep};
 
 pub use self::exposition::install_recorder;
+use self::history::History;
+use self::incident::Incidents;
+use self::status::Status;
+use self::view::View;
 use crate::client::http1::Http1Client;
 use crate::client::{self, Request};
 use crate::clock::Alarm;
+use crate::fetch::Endpoint;
 use crate::listen::roster::{Bounds, Member, Roster};
 use crate::listen::socket::{Bound, Listener};
-use crate::rollout;
+use crate::rollout::{self, Rollout};
 use crate::service::Service;
 use crate::transport::wire::Wire;
 
@@ -34,20 +50,40 @@ const BOUNDS: Bounds = Bounds {
 };
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
-const REVIEW_EVERY: Duration = Duration::from_millis(250);
 
 const TEXT: &str = "text/plain; charset=utf-8";
+const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 pub struct Admin {
-    pub service: Arc<Service>,
-    pub clients: Arc<Roster>,
-    pub metrics: PrometheusHandle,
-    pub policy: rollout::StatusHandle,
-    pub audit: rollout::Audit,
+    service: Arc<Service>,
+    clients: Arc<Roster>,
+    metrics: PrometheusHandle,
+    policy: rollout::StatusHandle,
+    audit: rollout::Audit,
+    history: Mutex<History>,
+    incidents: Mutex<Incidents>,
 }
 
 impl Admin {
-    pub fn spawn(self, socket: Bound) -> Result<()> {
+    pub fn new(
+        service: Arc<Service>,
+        clients: Arc<Roster>,
+        metrics: PrometheusHandle,
+        rollout: &Rollout,
+        incident_after: Duration,
+    ) -> Self {
+        Self {
+            service,
+            clients,
+            metrics,
+            policy: rollout.status(),
+            audit: rollout.audit(),
+            history: Mutex::default(),
+            incidents: Mutex::new(Incidents::new(incident_after)),
+        }
+    }
+
+    pub fn spawn(self, socket: Bound, webhook: Option<Endpoint>) -> Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
@@ -57,28 +93,12 @@ impl Admin {
             socket.into_listener().into_diagnostic()?
         };
         let admin = Arc::new(self);
-        runtime.spawn(Arc::clone(&admin).review());
+        runtime.spawn(review::keep_reviewing(Arc::clone(&admin), webhook));
         let thread = std::thread::Builder::new().name("admin".into());
         thread
             .spawn(move || runtime.block_on(admin.accept_from(listener)))
             .into_diagnostic()?;
         Ok(())
-    }
-
-    /// The work that must happen whether or not anyone scrapes.
-    async fn review(self: Arc<Self>) {
-        let mut levels = std::collections::HashMap::new();
-        loop {
-            sleep(REVIEW_EVERY).await;
-            self.metrics.run_upkeep();
-            self.service.hints.review();
-            for gate in self.service.engine.snapshot().upstreams {
-                let before = levels.insert(gate.name.clone(), gate.brownout).unwrap_or(0);
-                if before != gate.brownout {
-                    self.audit.brownout(&gate.name, before, gate.brownout);
-                }
-            }
-        }
     }
 
     async fn accept_from(self: Arc<Self>, listener: Listener) {
@@ -114,7 +134,12 @@ impl Admin {
                 }
                 let (status, content_type, body) = self.answer(&request);
                 client::respond(&mut client, status, content_type, body, |emit| {
-                    emit(b"Allow", b"GET, HEAD")
+                    emit(b"Allow", b"GET, HEAD");
+                    emit(b"X-Content-Type-Options", b"nosniff");
+                    emit(
+                        b"Content-Security-Policy",
+                        dashboard::CONTENT_SECURITY_POLICY.as_bytes(),
+                    );
                 });
                 client::deliver(&mut client, &mut alarm).await;
             }
@@ -134,26 +159,26 @@ impl Admin {
                 "the admin listener only reads\n".into(),
             );
         }
-        match request.head.uri.path() {
+        let (content_type, page) = match request.head.uri.path() {
             "/readyz" if self.service.is_stopping() => {
-                (StatusCode::SERVICE_UNAVAILABLE, TEXT, "stopping\n".into())
+                return (StatusCode::SERVICE_UNAVAILABLE, TEXT, "stopping\n".into());
             }
-            "/livez" | "/readyz" => (StatusCode::OK, TEXT, "ok\n".into()),
-            "/status" => (
-                StatusCode::OK,
-                "application/json",
-                status::render(self).into(),
-            ),
-            "/metrics" => (
-                StatusCode::OK,
-                "text/plain; version=0.0.4; charset=utf-8",
-                exposition::render(self).into(),
-            ),
-            _ => (
-                StatusCode::NOT_FOUND,
-                TEXT,
-                "try /status, /metrics, /livez or /readyz\n".into(),
-            ),
-        }
+            "/livez" | "/readyz" => (TEXT, "ok\n".into()),
+            "/status" => ("application/json", Status::read(self).json()),
+            "/status.txt" => (TEXT, text::render(&View::new(&Status::read(self)))),
+            "/metrics" => (METRICS, exposition::render(self)),
+            "/" => {
+                let status = Status::read(self);
+                let page = dashboard::render(&View::new(&status), &self.history.lock());
+                ("text/html; charset=utf-8", page)
+            }
+            "/dashboard.css" => ("text/css; charset=utf-8", dashboard::STYLE.into()),
+            "/dashboard.js" => ("text/javascript; charset=utf-8", dashboard::SCRIPT.into()),
+            _ => {
+                let others = "try /, /status, /metrics, /livez or /readyz\n";
+                return (StatusCode::NOT_FOUND, TEXT, others.into());
+            }
+        };
+        (StatusCode::OK, content_type, page.into())
     }
 }

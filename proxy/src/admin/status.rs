@@ -1,82 +1,103 @@
-//! The `/status` document.
+//! The `/status` document, which the dashboard and `tidegate status` also show.
 
 use serde::Serialize;
 use tidegate_policy::budget::BudgetSnapshot;
-use tidegate_policy::engine::GateSnapshot;
+use tidegate_policy::engine::{DemandSnapshot, GateSnapshot};
 use tidegate_policy::state::State;
 
-use super::Admin;
+use super::history::Traffic;
+use super::incident::Incident;
+use super::{Admin, advice};
 use crate::rollout;
 use crate::upstream::UpstreamStatus;
 
-/// The first figures cover all upstreams: the worst state and brownout, and the sums of the rest.
+/// The first figures cover all upstreams: the worst state, brownout and demand, and the sums of
+/// the rest.
 #[derive(Serialize)]
-struct Status<'a> {
-    policy: rollout::Status,
-    state: State,
-    brownout: u8,
-    constrained: Option<&'static str>,
-    failover: bool,
-    limit: u64,
-    in_flight: u64,
-    queued: u64,
-    sessions: u64,
-    connections: usize,
-    stopping: bool,
-    hints: Vec<&'static str>,
-    upstreams: Vec<Upstream<'a>>,
-    pools: &'a [GateSnapshot],
-    budgets: &'a [BudgetSnapshot],
-    deferral: Option<crate::deferral::Figures>,
+pub struct Status {
+    pub policy: rollout::Status,
+    pub state: State,
+    pub brownout: u8,
+    pub constrained: Option<&'static str>,
+    pub failover: bool,
+    pub limit: u64,
+    pub in_flight: u64,
+    pub queued: u64,
+    pub sessions: u64,
+    pub demand: DemandSnapshot,
+    pub connections: usize,
+    pub stopping: bool,
+    pub incidents: Vec<Incident>,
+    pub advice: Vec<String>,
+    pub hints: Vec<&'static str>,
+    pub traffic: Traffic,
+    pub upstreams: Vec<Upstream>,
+    pub pools: Vec<GateSnapshot>,
+    pub budgets: Vec<BudgetSnapshot>,
+    pub deferral: Option<crate::deferral::Figures>,
 }
 
 #[derive(Serialize)]
-struct Upstream<'a> {
+pub struct Upstream {
     #[serde(flatten)]
-    gate: &'a GateSnapshot,
+    pub gate: GateSnapshot,
     #[serde(flatten)]
-    backends: Option<UpstreamStatus>,
+    pub backends: Option<UpstreamStatus>,
 }
 
-pub fn render(admin: &Admin) -> String {
-    let service = &admin.service;
-    let snapshot = service.engine.snapshot();
-    let gates = || snapshot.upstreams.iter();
-    let sum = |figure: fn(&GateSnapshot) -> u64| gates().map(figure).sum();
-    let backends = |name: &str| {
-        service
-            .upstreams
-            .iter()
-            .find(|upstream| upstream.name == name)
-    };
-    let status = Status {
-        policy: admin.policy.get(),
-        state: gates()
-            .map(|gate| gate.state)
-            .max_by_key(|state| state.severity())
-            .unwrap_or_default(),
-        brownout: gates().map(|gate| gate.brownout).max().unwrap_or(0),
-        constrained: gates()
-            .max_by_key(|gate| (gate.state.severity(), gate.brownout))
-            .and_then(|gate| gate.constrained),
-        failover: service.in_force().policy.is_failing_over(),
-        limit: sum(|gate| gate.limit.into()),
-        in_flight: sum(|gate| gate.in_flight.into()),
-        queued: sum(|gate| gate.queued as u64),
-        sessions: sum(|gate| gate.sessions.into()),
-        connections: admin.clients.count(),
-        stopping: service.is_stopping(),
-        hints: service.hints.review(),
-        upstreams: gates()
-            .map(|gate| Upstream {
-                gate,
-                backends: backends(&gate.name).map(|found| found.status()),
-            })
-            .collect(),
-        pools: &snapshot.pools,
-        budgets: &snapshot.budgets,
-        deferral: service.deferral.figures(),
-    };
-    // Nothing in it can fail to serialise.
-    serde_json::to_string_pretty(&status).unwrap_or_default() + "\n"
+impl Status {
+    pub fn read(admin: &Admin) -> Self {
+        let service = &admin.service;
+        let snapshot = service.engine.snapshot();
+        let gates = || snapshot.upstreams.iter();
+        let sum = |figure: fn(&GateSnapshot) -> u64| gates().map(figure).sum();
+        let backends = |name: &str| {
+            service
+                .upstreams
+                .iter()
+                .find(|upstream| upstream.name == name)
+        };
+        let mut status = Self {
+            policy: admin.policy.get(),
+            state: gates()
+                .map(|gate| gate.state)
+                .max_by_key(|state| state.severity())
+                .unwrap_or_default(),
+            brownout: gates().map(|gate| gate.brownout).max().unwrap_or(0),
+            constrained: gates()
+                .max_by_key(|gate| (gate.state.severity(), gate.brownout))
+                .and_then(|gate| gate.constrained),
+            failover: service.in_force().policy.is_failing_over(),
+            limit: sum(|gate| gate.limit.into()),
+            in_flight: sum(|gate| gate.in_flight.into()),
+            queued: sum(|gate| gate.queued as u64),
+            sessions: sum(|gate| gate.sessions.into()),
+            demand: gates()
+                .map(|gate| gate.demand)
+                .max_by(|a, b| a.ratio.total_cmp(&b.ratio))
+                .unwrap_or_default(),
+            connections: admin.clients.count(),
+            stopping: service.is_stopping(),
+            incidents: admin.incidents.lock().open(),
+            advice: Vec::new(),
+            hints: service.hints.review(),
+            traffic: admin.history.lock().traffic(),
+            upstreams: gates()
+                .map(|gate| Upstream {
+                    gate: gate.clone(),
+                    backends: backends(&gate.name).map(|found| found.status()),
+                })
+                .collect(),
+            pools: snapshot.pools,
+            budgets: snapshot.budgets,
+            deferral: service.deferral.figures(),
+        };
+        status.advice = advice::give(&status);
+        status
+    }
+
+    pub fn json(&self) -> String {
+        // Nothing in it can fail to serialise.
+        serde_json::to_string_pretty(self).unwrap_or_default() + "\n"
+    }
 }

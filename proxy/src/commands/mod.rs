@@ -1,5 +1,6 @@
 //! One module for each subcommand.
 
+mod ask;
 pub mod completions;
 pub mod deferred;
 pub mod health;
@@ -10,3 +11,4 @@ mod output;
 pub mod policy;
 pub mod run;
 pub mod simulate;
+pub mod status;

@@ -6,7 +6,11 @@ use miette::{IntoDiagnostic, miette};
 
 /// Unlike `println!`, this lets the reader leave early, as `head` does.
 pub fn line(text: impl std::fmt::Display) -> miette::Result<()> {
-    match writeln!(io::stdout(), "{text}") {
+    written(writeln!(io::stdout(), "{text}"))
+}
+
+pub fn written(result: io::Result<()>) -> miette::Result<()> {
+    match result {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(miette!("cannot write the result: {error}"))
         }

@@ -1,6 +1,5 @@
 //! `tidegate run`: checks everything that can be checked, and then serves until it is stopped.
 
-use std::io::IsTerminal;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
@@ -9,9 +8,6 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tidegate_policy::engine::Engine;
 use tidegate_policy::time::Clock;
 use tokio::runtime::{Builder, Runtime};
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::SubscriberExt;
 
 use crate::admin::{self, Admin};
 use crate::clock::SteadyClock;
@@ -24,6 +20,7 @@ use crate::listen::Door;
 use crate::listen::doors::Doors;
 use crate::listen::roster::{Bounds, Roster};
 use crate::listen::socket::{Access, Bound};
+use crate::logging;
 use crate::request::TrustedProxies;
 use crate::rollout::Rollout;
 use crate::sensors;
@@ -46,7 +43,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let (predecessor, sockets) = handover::inherit()?;
-    serve(args, sockets, &predecessor).inspect_err(|error| predecessor.tell_failure(error))
+    let served = serve(args, sockets, &predecessor);
+    logging::finish();
+    served.inspect_err(|error| predecessor.tell_failure(error))
 }
 
 fn serve(
@@ -59,8 +58,9 @@ fn serve(
     predecessor: &Predecessor,
 ) -> Result<()> {
     let descriptors = make_room_for_descriptors()?;
-    start_logging(config.log_level)?;
     let metrics = admin::install_recorder()?;
+    logging::start(&config.logs)?;
+    let webhook = config.incidents.webhook()?;
     let clock: Arc<dyn Clock> = Arc::new(SteadyClock::new());
     let upstreams = Upstream::all(&config.upstream, &config.upstream_tls, &clock)?;
     let tls = config.tls.acceptor()?;
@@ -100,13 +100,13 @@ fn serve(
     );
     let service = Arc::new(service.map_err(|cause| miette!("{cause}"))?);
     let roster = Roster::new(bounds(&config.limits, descriptors));
-    let admin = Admin {
-        service: Arc::clone(&service),
-        clients: Arc::clone(&roster),
+    let admin = Admin::new(
+        Arc::clone(&service),
+        Arc::clone(&roster),
         metrics,
-        policy: rollout.status(),
-        audit: rollout.audit(),
-    };
+        &rollout,
+        config.incidents.incident_after,
+    );
     let reloaded = Arc::clone(&service);
     rollout.watch(move |policy| reloaded.reload(policy))?;
 
@@ -137,7 +137,7 @@ fn serve(
             closing,
         };
         let admin_place = admin_socket.place.clone();
-        admin.spawn(admin_socket)?;
+        admin.spawn(admin_socket, webhook)?;
         let doors = Doors::open(entrances, door).into_diagnostic()?;
         tracing::info!(address = %admin_place, "listening for operators");
         predecessor.tell_ready();
@@ -158,17 +158,6 @@ fn serve(
     // A name lookup cannot be interrupted, and is not worth waiting for.
     runtime.shutdown_background();
     served
-}
-
-/// Only our own events are logged. Those of libraries quote paths, headers and addresses.
-fn start_logging(level: LevelFilter) -> Result<()> {
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false);
-    let ours = Targets::new().with_target("tidegate", level);
-    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(ours))
-        .into_diagnostic()
 }
 
 /// Each socket, and whether it serves TLS.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 
 use self::address::{Listen, NamedTargets, Networks, Place};
-use crate::{listen, rollout, upstream};
+use crate::{admin, listen, logging, rollout, upstream};
 
 #[derive(Debug, clap::Args)]
 #[group(id = "run")]
@@ -39,7 +39,7 @@ pub struct Config {
     )]
     pub listen: Vec<Listen>,
 
-    /// Where /livez, /readyz, /status and /metrics are served
+    /// Where the dashboard, /status, /metrics and the probes are served
     #[arg(
         long,
         env = "TIDEGATE_ADMIN",
@@ -69,15 +69,6 @@ pub struct Config {
     #[arg(long, env = "TIDEGATE_THREADS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     pub threads: Option<u16>,
 
-    /// error, warn, info or off
-    #[arg(
-        long,
-        env = "TIDEGATE_LOG_LEVEL",
-        value_name = "LEVEL",
-        default_value = "info"
-    )]
-    pub log_level: tracing::level_filters::LevelFilter,
-
     #[command(flatten)]
     pub rollout: rollout::Options,
 
@@ -89,6 +80,12 @@ pub struct Config {
 
     #[command(flatten)]
     pub limits: Limits,
+
+    #[command(flatten)]
+    pub logs: logging::Options,
+
+    #[command(flatten)]
+    pub incidents: admin::review::Options,
 }
 
 #[derive(Debug, clap::Args)]
@@ -142,7 +139,7 @@ fn span(text: &str) -> Result<Duration, String> {
     }
 }
 
-fn timeout(text: &str) -> Result<Duration, String> {
+pub fn timeout(text: &str) -> Result<Duration, String> {
     Some(span(text)?)
         .filter(|span| !span.is_zero())
         .ok_or_else(|| "must be more than zero".into())

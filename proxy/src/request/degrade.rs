@@ -59,7 +59,7 @@ impl<'a, C: Client> Life<'a, C> {
                 allow_origin(Some(self.request), emit);
             },
         );
-        self.meters.degraded("answered");
+        self.meters.answered(status);
         true
     }
 
@@ -74,7 +74,7 @@ impl<'a, C: Client> Life<'a, C> {
             .steps()?
             .at(level)
             .filter(|step| step.respond.is_none())?;
-        self.meters.degraded("rewritten");
+        self.meters.rewritten();
         Some((step, step.rewrite(self.request.path_and_query())))
     }
 }

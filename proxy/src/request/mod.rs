@@ -12,13 +12,14 @@ mod relay;
 mod response;
 mod seat;
 mod throttle;
+mod trail;
 
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use http::{Method, StatusCode, Version, header};
+use http::{Method, Version, header};
 use tidegate_policy::classify::{Classified, Facts};
 use tidegate_policy::document::{Dimension, Mode};
 use tidegate_policy::engine::{Admission, Demand, Permit};
@@ -32,7 +33,7 @@ pub use self::origin::{Origin, TrustedProxies};
 use self::progress::{Presence, Progress};
 use self::seat::{Seat, SetBy};
 use self::throttle::Throttle;
-use crate::admin::meters::RouteMeters;
+pub use self::trail::Trail;
 use crate::client::problem::Problem;
 use crate::client::{self, Client, Request};
 use crate::clock::Alarm;
@@ -85,15 +86,16 @@ pub async fn live(
     service
         .hints
         .observe(origin, headers, classified.ignored_scope_header);
+    let arrived = Instant::now();
     let mut life = Life {
         service,
         in_force: &in_force,
         origin,
         member,
-        meters: in_force.meters.of(&classified),
+        meters: Trail::new(in_force.meters.of(&classified), arrived, member.is_none()),
         classified: &classified,
         request,
-        arrived: Instant::now(),
+        arrived,
         client,
         alarm,
     };
@@ -101,8 +103,8 @@ pub async fn live(
     // A stored request that finds no room has not been refused: it stays.
     if !life.is_replay() {
         life.meters.problem(problem);
-        problem.send(client, Some(request));
-        client::deliver(client, alarm).await;
+        problem.send(life.client, Some(request));
+        client::deliver(life.client, life.alarm).await;
     }
     Some(problem)
 }
@@ -112,7 +114,7 @@ struct Life<'a, C> {
     in_force: &'a InForce,
     origin: &'a Origin,
     member: Option<&'a Member>,
-    meters: &'a RouteMeters,
+    meters: Trail<'a>,
     classified: &'a Classified<'a>,
     request: &'a Request,
     arrived: Instant,
@@ -231,7 +233,7 @@ impl<'a, C: Client> Life<'a, C> {
             (Ok(()), _) => {}
         }
         if let Some((status, _)) = progress.response {
-            self.count_response(status, seat.is_session());
+            self.meters.responded(status, seat.is_session());
         }
         *intake = Intake::skipped(request, &service.buffers);
         // The seat pays for memory that the shared budget cannot.
@@ -335,10 +337,5 @@ impl<'a, C: Client> Life<'a, C> {
         } else {
             self.client.abort();
         }
-    }
-
-    fn count_response(&self, status: StatusCode, is_session: bool) {
-        self.meters
-            .responded(status, (!is_session).then(|| self.arrived.elapsed()));
     }
 }

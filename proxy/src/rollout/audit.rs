@@ -1,7 +1,7 @@
 //! The audit log: one JSON line for each high-level event, and nothing about any request.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -11,6 +11,8 @@ use tidegate_policy::document::diff::Change;
 use tidegate_policy::signing::Identity;
 
 use super::status::{Refused, Source};
+use crate::admin::incident;
+use crate::logging;
 
 /// The log in the state folder moves aside at this size, replacing the one before it.
 const ROTATE_BYTES: u64 = 8 << 20;
@@ -44,6 +46,8 @@ pub enum Event {
     BrownoutLeft {
         upstream: String,
     },
+    #[serde(untagged)]
+    Incident(incident::Change),
 }
 
 /// A way in which the gate is not simply enforcing its policy file.
@@ -105,11 +109,8 @@ impl AuditLog {
         };
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
         let line = serde_json::to_string(&Line { time, event })? + "\n";
-        let before = file.metadata()?;
-        // Half a line on a full disk would spoil the next one too.
-        file.write_all(line.as_bytes())
-            .inspect_err(|_| drop(file.set_len(before.len())))?;
-        if before.is_file() {
+        logging::append_whole(&mut file, line.as_bytes())?;
+        if file.metadata()?.is_file() {
             file.sync_data()
         } else {
             Ok(())

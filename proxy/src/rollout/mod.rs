@@ -88,6 +88,14 @@ impl Audit {
             _ if from == 0 => Event::BrownoutEntered { upstream, level },
             _ => Event::BrownoutChanged { upstream, level },
         };
+        self.add(event);
+    }
+
+    pub fn incident(&self, change: crate::admin::incident::Change) {
+        self.add(Event::Incident(change));
+    }
+
+    fn add(&self, event: Event) {
         if self.0.try_send(Message::Audit(event)).is_err() {
             metrics::counter!(status::AUDIT_FAILURES).increment(1);
         }

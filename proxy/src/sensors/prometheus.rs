@@ -1,21 +1,20 @@
 //! Reads one gauge from a Prometheus endpoint.
 
-use std::error::Error;
-
-use http::{StatusCode, Uri};
-use pingora_core::protocols::http::v1::client::HttpSession;
-use pingora_core::protocols::l4::stream::Stream;
-use pingora_http::RequestHeader;
 use tidegate_policy::document::{Name, Sensor, Unit};
-use tokio::net::TcpStream;
 
 use super::{Sample, TIMEOUT};
+use crate::fetch::Endpoint;
 
+const FORMAT: &str = "text/plain; version=0.0.4";
 const MAX_PAGE_BYTES: usize = 16 * 1024 * 1024;
 
 pub async fn scrape(url: &str, sensor: &Sensor, unit: Unit) -> Result<Sample, String> {
-    let page = tokio::time::timeout(TIMEOUT, fetch(url)).await;
-    let page = page.map_err(|_| format!("{url} gave no answer in {TIMEOUT:?}"))?;
+    let page = async {
+        Endpoint::new(url, None)?
+            .get(FORMAT, MAX_PAGE_BYTES, TIMEOUT)
+            .await
+    }
+    .await;
     let page = page.map_err(|error| format!("{url}: {error}"))?;
     sample(&String::from_utf8_lossy(&page), sensor, unit)
 }
@@ -36,37 +35,6 @@ fn sample(page: &str, sensor: &Sensor, unit: Unit) -> Result<Sample, String> {
             "{name} is a counter, which only grows: give its budget a rate"
         )),
     }
-}
-
-async fn fetch(url: &str) -> Result<Vec<u8>, Box<dyn Error + Send + Sync>> {
-    let url: Uri = url.parse()?;
-    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-    let stream = TcpStream::connect((host, url.port_u16().unwrap_or(80))).await?;
-    let mut session = HttpSession::new(Box::new(Stream::from(stream)));
-    let target = url.path_and_query().map_or("/", |target| target.as_str());
-    let mut request = RequestHeader::build("GET", target.as_bytes(), None)?;
-    request.insert_header("Host", url.authority().map_or("", |host| host.as_str()))?;
-    request.insert_header("Accept", "text/plain; version=0.0.4")?;
-    request.insert_header("Connection", "close")?;
-    session.write_request_header(Box::new(request)).await?;
-    session
-        .read_response()
-        .await
-        .map_err(|_| "no valid response")?;
-    if let Some(status) = session
-        .get_status()
-        .filter(|status| *status != StatusCode::OK)
-    {
-        return Err(status.to_string().into());
-    }
-    let mut page = Vec::new();
-    while let Some(more) = session.read_body_ref().await? {
-        page.extend_from_slice(more);
-        if page.len() > MAX_PAGE_BYTES {
-            return Err("the page is over 16 MiB".into());
-        }
-    }
-    Ok(page)
 }
 
 /// `None` if no series matches, or one is not a number.

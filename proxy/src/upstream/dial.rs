@@ -1,6 +1,6 @@
 //! Makes a connection to a backend, with verified TLS if it asks for that.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ use crate::transport::wire::{self, Wire};
 /// Outlasts one lost SYN, which is sent again after a second.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
 
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "TLS to upstreams")]
 #[group(id = "upstream-tls")]
 pub struct Options {
@@ -134,6 +134,15 @@ async fn connect(place: &Place) -> std::io::Result<PlainStream> {
     })
 }
 
+/// For the gate's own calls. It trusts the authorities in `ca`, or else the system's.
+pub fn http1_connector(ca: Option<&Path>) -> Result<TlsConnector> {
+    let options = Options {
+        upstream_ca: ca.map(Path::to_owned),
+        ..Options::default()
+    };
+    Ok(connectors(&options)?.http1_only)
+}
+
 fn connectors(options: &Options) -> Result<Connectors> {
     let roots = match &options.upstream_ca {
         Some(file) => tls::roots(file)?,
@@ -143,7 +152,7 @@ fn connectors(options: &Options) -> Result<Connectors> {
             ensure!(
                 !roots.is_empty(),
                 help = "name the upstream's authority with --upstream-ca",
-                "this system has no certificate authorities to verify an https upstream with"
+                "this system has no certificate authorities to verify an https server with"
             );
             roots
         }

@@ -72,11 +72,15 @@ async fn nothing_that_a_client_sent_shows_in_logs_status_or_metrics() {
         .await
         .rest()
         .await;
-    let (status, metrics) = (
-        gate.ask_admin("GET /status").await,
-        gate.ask_admin("GET /metrics").await,
-    );
-    for text in [&gate.log(), status.text(), metrics.text()] {
+    until("both requests to be in the history", async || {
+        gate.status().await["traffic"]["routes"][1].is_object()
+    })
+    .await;
+    let mut texts = vec![gate.log()];
+    for line in ["GET /", "GET /status", "GET /status.txt", "GET /metrics"] {
+        texts.push(gate.ask_admin(line).await.text().into());
+    }
+    for text in texts {
         assert!(
             !text.contains("canary") && !text.contains("192.0.2."),
             "{text}"

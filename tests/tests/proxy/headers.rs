@@ -125,3 +125,32 @@ async fn a_whole_url_as_the_target_is_classified_by_its_path() {
         "{head}"
     );
 }
+
+#[tokio::test]
+async fn trace_headers_reach_the_backend_as_they_were_sent() {
+    let headers = [
+        (
+            "traceparent",
+            "00-0123456789abcdef0123456789abcdef-0123456789abcdef-01",
+        ),
+        ("tracestate", "a=1,b=2"),
+        ("baggage", "plan=gold;ttl=5"),
+        ("b3", "0123456789abcdef-0123456789abcdef-1"),
+        ("x-b3-traceid", "0123456789abcdef"),
+        ("uber-trace-id", "1:2:0:1"),
+        (
+            "x-amzn-trace-id",
+            "Root=1-01234567-0123456789abcdef01234567",
+        ),
+        ("grpc-trace-bin", "AAECAw"),
+        ("x-request-id", "7"),
+    ];
+    crate::each_protocol_pair(async |gate, _, is_http2| {
+        let request = tidegate_tests::request("GET /", &headers);
+        let seen = gate.client(is_http2).await.send(request).await.json();
+        for (name, value) in headers {
+            assert_eq!(seen["headers"][name], value);
+        }
+    })
+    .await;
+}

@@ -8,11 +8,14 @@ mod budgets;
 mod forwarding;
 mod headers;
 mod hostile;
+mod incidents;
 mod listeners;
+mod logs;
 mod sessions;
 mod shutdown;
 mod slow_clients;
 mod starting;
+mod status;
 mod tls;
 mod upgrade;
 

@@ -1,0 +1,117 @@
+//! What an operator should do about a status, the most urgent first. The runbook has the long form.
+
+use tidegate_policy::document::Mode;
+use tidegate_policy::refusal::Resource;
+use tidegate_policy::state::{QueueState, State};
+use tidegate_policy::upstream::BreakerState;
+
+use super::status::{Status, Upstream};
+
+/// What to do while a class is refused mostly for one of these.
+const BY_RESOURCE: [(Resource, &str); 5] = [
+    (
+        Resource::Quota,
+        "Some clients are over their quota. Raise it only if their traffic is wanted.",
+    ),
+    (
+        Resource::Sessions,
+        "Sessions are being refused. Add replicas, or raise capacity.sessions.max.",
+    ),
+    (
+        Resource::Floor,
+        "A route has passed the target or max of its floor. Raise that only if the service has room.",
+    ),
+    (
+        Resource::Store,
+        "The store of deferred requests has no room. Restore the backend, or raise the bounds under deferral.",
+    ),
+    (
+        Resource::Connections,
+        "Connections have run out. Add replicas, or raise the limit on them.",
+    ),
+];
+
+pub fn give(status: &Status) -> Vec<String> {
+    let mut advice = Vec::from_iter(status.upstreams.iter().filter_map(on_upstream));
+    for budget in &status.budgets {
+        let name = &budget.name;
+        if budget.stale {
+            advice.push(format!(
+                "The sensor of the budget {name} gives no reading, which counts as pressure. Mend it: the log has the cause."
+            ));
+        } else if budget.used >= budget.soft {
+            advice.push(format!(
+                "The budget {name} is past its soft limit. Free or add {}; more seats will not help.",
+                budget.resource
+            ));
+        }
+    }
+    let full_pools = (status.pools.iter()).filter(|pool| pool.queue_state == QueueState::Full);
+    advice.extend(full_pools.map(|pool| {
+        format!(
+            "The pool {} is full. Raise its concurrency only if what it guards has room.",
+            pool.name
+        )
+    }));
+    let is_refused_for = |resource: Resource| {
+        let mut classes = status.traffic.classes.iter();
+        classes.any(|class| class.rates.refused_for == Some(resource.name()))
+    };
+    let refusing = BY_RESOURCE
+        .iter()
+        .filter(|(cause, _)| is_refused_for(*cause));
+    advice.extend(refusing.map(|(_, text)| String::from(*text)));
+
+    let conditions = [
+        (
+            status.constrained == Some(Resource::Policy.name()),
+            "The policy forces this brownout. To end it, sign a version without the brownout key.",
+        ),
+        (
+            status.deferral.is_some_and(|store| store.disk_failing),
+            "The disk of the deferred requests is full or failing. Free space in the state folder.",
+        ),
+        (
+            status.deferral.is_some_and(|store| store.stored.dead > 0),
+            "Some deferred requests could not be delivered. Retry or purge them with tidegate deferred.",
+        ),
+        (
+            status.policy.mode == Mode::Observe,
+            "The policy only observes. Set mode: enforce for the gate to protect the service.",
+        ),
+    ];
+    let holding = conditions.iter().filter(|(holds, _)| *holds);
+    advice.extend(holding.map(|(_, text)| String::from(*text)));
+    advice.extend(status.policy.refused.iter().map(|refused| {
+        format!(
+            "The policy file was refused ({}), so version {} stays in force. Check it with tidegate policy verify.",
+            refused.reason, status.policy.version
+        )
+    }));
+    advice
+}
+
+fn on_upstream(Upstream { gate, backends }: &Upstream) -> Option<String> {
+    let name = &gate.name;
+    let is_failing = backends.as_ref().is_some_and(|backends| {
+        backends.breaker != BreakerState::Closed || !backends.addresses.iter().any(|one| one.up)
+    });
+    let ratio = gate.demand.ratio;
+    Some(if is_failing {
+        format!(
+            "The upstream {name} is failing or unreachable. Mend the backend: the log has the cause."
+        )
+    } else if ratio > 1.0 {
+        format!(
+            "Demand on the upstream {name} is {ratio:.1} times its capacity. Add replicas, or give the busiest route a quota or a lower class."
+        )
+    } else if gate.queue_state == QueueState::Full {
+        format!(
+            "The upstream {name} is full, but has room for the work worth scaling for. Add replicas only if what is refused cannot wait."
+        )
+    } else if gate.state == State::Recovering {
+        format!("The upstream {name} is recovering. Remove no replicas yet.")
+    } else {
+        return None;
+    })
+}

@@ -1,0 +1,122 @@
+//! The work that must happen whether or not anyone scrapes: history, audit events and incidents.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use miette::{Result, miette};
+use tidegate_policy::engine::GateSnapshot;
+use tidegate_policy::refusal::Resource;
+use tidegate_policy::state::State;
+use tokio::time::{Instant, MissedTickBehavior, interval};
+
+use super::incident::Change;
+use super::webhook::Webhook;
+use super::{Admin, history, meters};
+use crate::fetch::Endpoint;
+use crate::{config, logging};
+
+const EVERY: Duration = Duration::from_millis(250);
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Incidents")]
+#[group(id = "incidents")]
+pub struct Options {
+    /// How long the state must be critical to raise an incident
+    #[arg(long, env = "TIDEGATE_INCIDENT_AFTER", value_name = "TIME", default_value = "1m", value_parser = config::timeout)]
+    pub incident_after: Duration,
+
+    /// POST each incident's opening and closing to this URL, as JSON
+    #[arg(
+        long,
+        env = "TIDEGATE_INCIDENT_WEBHOOK",
+        value_name = "URL",
+        hide_env_values = true
+    )]
+    incident_webhook: Option<String>,
+
+    /// Verify the webhook with these certificate authorities, and not the system's
+    #[arg(
+        long,
+        env = "TIDEGATE_INCIDENT_WEBHOOK_CA",
+        value_name = "FILE",
+        requires = "incident_webhook"
+    )]
+    incident_webhook_ca: Option<PathBuf>,
+}
+
+impl Options {
+    pub fn webhook(&self) -> Result<Option<Endpoint>> {
+        let endpoint = |url| Endpoint::new(url, self.incident_webhook_ca.as_deref());
+        let endpoint = self.incident_webhook.as_deref().map(endpoint).transpose();
+        endpoint.map_err(|cause| miette!("cannot use --incident-webhook: {cause}"))
+    }
+}
+
+pub async fn keep_reviewing(admin: Arc<Admin>, webhook: Option<Endpoint>) {
+    let webhook = webhook.map(Webhook::new).map(|(webhook, courier)| {
+        tokio::spawn(courier);
+        webhook
+    });
+    let mut levels = HashMap::new();
+    let mut ticks = interval(EVERY);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    let mut sampled = Instant::now();
+    loop {
+        ticks.tick().await;
+        admin.service.hints.review();
+        let gates = admin.service.engine.snapshot().upstreams;
+        for gate in &gates {
+            let before = levels.insert(gate.name.clone(), gate.brownout).unwrap_or(0);
+            if before != gate.brownout {
+                admin.audit.brownout(&gate.name, before, gate.brownout);
+            }
+        }
+        review_incidents(&admin, &gates, webhook.as_ref());
+
+        let span = sampled.elapsed();
+        if span >= history::STEP - EVERY / 2 {
+            sampled += span;
+            let routes = meters::all();
+            (admin.history.lock()).sample(span, &gates, routes.iter().map(Arc::as_ref));
+            drop(routes);
+            meters::forget_all_but(&admin.service.engine.policy());
+            logging::report_suppressed();
+        }
+    }
+}
+
+fn review_incidents(admin: &Admin, gates: &[GateSnapshot], webhook: Option<&Webhook>) {
+    let critical = (gates.iter())
+        .filter(|gate| gate.state == State::Critical)
+        .map(|gate| {
+            (
+                &*gate.name,
+                gate.constrained.unwrap_or(Resource::Seats.name()),
+            )
+        });
+    // A process that was paused has seen nothing of the pause, so only ticks count.
+    let changes = admin.incidents.lock().pass(EVERY, &critical.collect());
+    for change in changes {
+        match &change {
+            Change::Opened(open) => tracing::error!(
+                id = open.id,
+                upstream = open.upstream,
+                constrained = open.constrained,
+                "an incident has opened: the state stays critical"
+            ),
+            Change::Closed(closed) => {
+                tracing::info!(
+                    id = closed.id,
+                    upstream = closed.upstream,
+                    "the incident has closed"
+                );
+            }
+        }
+        if let Some(webhook) = webhook {
+            webhook.send(&change, admin.service.engine.policy().service());
+        }
+        admin.audit.incident(change);
+    }
+}

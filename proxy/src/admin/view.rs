@@ -1,0 +1,295 @@
+//! A status in words and tables: all that the dashboard and the terminal have in common.
+
+use std::cmp::Reverse;
+
+use bytesize::ByteSize;
+use tidegate_policy::document::{Amount, Mode};
+use tidegate_policy::engine::GateSnapshot;
+use tidegate_policy::state::State;
+use tidegate_policy::upstream::BreakerState;
+
+use super::history::Row;
+use super::status::{Status, Upstream};
+
+pub struct View<'a> {
+    pub status: &'a Status,
+    /// The service and its policy.
+    pub title: String,
+    /// The state and its cause.
+    pub headline: String,
+    pub shedding: String,
+    pub advice: Vec<String>,
+    /// A name, a figure and a note.
+    pub figures: Vec<(&'static str, String, String)>,
+    pub tables: Vec<Table<'a>>,
+}
+
+pub struct Table<'a> {
+    pub title: String,
+    pub head: Vec<&'static str>,
+    /// The first this many columns hold words, and the rest figures.
+    pub words: usize,
+    pub lines: Vec<Line<'a>>,
+}
+
+pub struct Line<'a> {
+    pub cells: Vec<String>,
+    pub is_in_trouble: bool,
+    /// Whose history goes with it.
+    pub row: Option<&'a Row>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(status: &'a Status) -> Self {
+        let policy = &status.policy;
+        let version = match policy.version {
+            0 => "built-in policy".into(),
+            version => format!("policy version {version}"),
+        };
+        let notes = [
+            (policy.mode == Mode::Observe, ", observing"),
+            (status.failover, ", failing over"),
+            (status.stopping, ", stopping"),
+        ];
+        let notes = String::from_iter(notes.iter().filter(|note| note.0).map(|note| note.1));
+        let traffic = &status.traffic;
+        let routes = match traffic.more_routes {
+            0 => "Routes".into(),
+            more => format!("Routes, less {more} quieter ones"),
+        };
+        let tables = [
+            rates(
+                format!("Classes, over {:.0} s", traffic.seconds),
+                &traffic.classes,
+            ),
+            rates(routes, &traffic.routes),
+            upstreams(status),
+            pools(status),
+            budgets(status),
+        ];
+        let hints = status.hints.iter().map(|hint| format!("Note: {hint}."));
+        Self {
+            status,
+            title: format!("{}, {version}{notes}", policy.service),
+            headline: headline(status),
+            shedding: shedding(status),
+            advice: status.advice.iter().cloned().chain(hints).collect(),
+            figures: figures(status),
+            tables: tables
+                .into_iter()
+                .filter(|table| !table.lines.is_empty())
+                .collect(),
+        }
+    }
+}
+
+fn headline(status: &Status) -> String {
+    let mut text = status.state.name().to_uppercase();
+    if let Some(resource) = status.constrained {
+        text += &format!(", constrained by {resource}");
+    }
+    if let Some(since) = status.incidents.iter().map(|open| &open.since).min() {
+        text += &format!(", incident since {since}");
+    }
+    text
+}
+
+fn shedding(status: &Status) -> String {
+    let observes = status.policy.mode == Mode::Observe;
+    let mut shed = Vec::from_iter(status.traffic.classes.iter());
+    shed.retain(|row| row.rates.refused > 0.0);
+    shed.sort_by_key(|row| Reverse(row.rates.refused as u64));
+    let describe = |Row { class, rates, .. }: &Row| {
+        // What observe mode would have refused was admitted too.
+        let offered = rates.admitted + rates.deferred + if observes { 0.0 } else { rates.refused };
+        let share = 100.0 * rates.refused / offered.max(rates.refused);
+        let (class, rate) = (class.unwrap_or_default(), figure(rates.refused));
+        format!("{}% of {class} ({rate}/s)", figure(share))
+    };
+    let shed = Vec::from_iter(shed.into_iter().map(describe)).join(", ");
+    match observes {
+        _ if shed.is_empty() => "Nothing is being refused.".into(),
+        true => format!("Enforcing would refuse {shed}."),
+        false => format!("Refusing {shed}."),
+    }
+}
+
+fn figures(status: &Status) -> Vec<(&'static str, String, String)> {
+    let demand = status.demand;
+    let usages = status.upstreams.iter().map(|upstream| upstream.gate.usage);
+    let headroom = (1.0 - usages.fold(0.0, f64::max)).max(0.0);
+    let mut figures = vec![
+        (
+            "Seats in use",
+            format!("{} of {}", status.in_flight, status.limit),
+            format!("{} waiting", status.queued),
+        ),
+        (
+            "Headroom",
+            format!("{:.0}%", 100.0 * headroom),
+            "of the limit".into(),
+        ),
+        (
+            "Demand",
+            format!("{:.2}", demand.ratio),
+            match demand.measured {
+                true => "times the capacity".into(),
+                false => "times a guessed capacity".into(),
+            },
+        ),
+        ("Brownout", status.brownout.to_string(), "of 3".into()),
+        (
+            "Connections",
+            status.connections.to_string(),
+            format!("{} in sessions", status.sessions),
+        ),
+    ];
+    figures.extend(status.deferral.map(|store| {
+        let stored = store.stored;
+        let (bytes, oldest, dead) = (ByteSize(stored.bytes), stored.oldest_seconds, stored.dead);
+        let note = format!("{bytes}, oldest {oldest} s, {dead} dead");
+        ("Deferred", stored.waiting.to_string(), note)
+    }));
+    figures
+}
+
+fn rates<'a>(title: String, rows: &'a [Row]) -> Table<'a> {
+    let has_routes = rows.iter().any(|row| row.route.is_some());
+    let head = [
+        "route",
+        "class",
+        "refused for",
+        "admitted/s",
+        "queued/s",
+        "refused/s",
+        "deferred/s",
+        "degraded/s",
+        "failed/s",
+        "p50 ms",
+        "p95 ms",
+    ];
+    let line = |row: &'a Row| {
+        let Row {
+            route,
+            class,
+            rates,
+        } = row;
+        let words = [route.as_deref(), *class, rates.refused_for.or(Some(""))];
+        let counts = [
+            rates.admitted,
+            rates.queued,
+            rates.refused,
+            rates.deferred,
+            rates.degraded,
+            rates.failed,
+        ];
+        let latencies = [rates.p50_ms, rates.p95_ms].map(|ms| ms.map_or("-".into(), figure));
+        let words = words.into_iter().flatten().map(String::from);
+        Line {
+            cells: words.chain(counts.map(figure)).chain(latencies).collect(),
+            is_in_trouble: rates.refused + rates.failed > 0.0,
+            row: Some(row),
+        }
+    };
+    let skipped = usize::from(!has_routes);
+    Table {
+        title,
+        head: head[skipped..].into(),
+        words: 3 - skipped,
+        lines: rows.iter().map(line).collect(),
+    }
+}
+
+const GATE_HEAD: [&str; 4] = ["limit", "in use", "waiting", "demand"];
+
+fn gate_line(gate: &GateSnapshot, words: &[String], is_failing: bool) -> Line<'static> {
+    let name = [gate.name.clone(), gate.state.name().into()];
+    let figures = [
+        gate.limit.to_string(),
+        gate.in_flight.to_string(),
+        gate.queued.to_string(),
+        format!("{:.2}", gate.demand.ratio),
+    ];
+    Line {
+        cells: [&name, words, &figures].concat(),
+        is_in_trouble: is_failing || is_strained(gate.state),
+        row: None,
+    }
+}
+
+fn upstreams(status: &Status) -> Table<'static> {
+    let line = |Upstream { gate, backends }: &Upstream| {
+        let breaker = match backends.as_ref().map(|backends| backends.breaker) {
+            Some(BreakerState::Open) => "open",
+            Some(BreakerState::HalfOpen) => "half open",
+            Some(BreakerState::Closed) | None => "closed",
+        };
+        let addresses = || backends.iter().flat_map(|backends| &backends.addresses);
+        let (up, all) = (
+            addresses().filter(|one| one.up).count(),
+            addresses().count(),
+        );
+        let words = [breaker.into(), format!("{up} of {all} up")];
+        gate_line(gate, &words, breaker != "closed" || up < all)
+    };
+    Table {
+        title: "Upstreams".into(),
+        head: [["upstream", "state", "breaker", "addresses"], GATE_HEAD].concat(),
+        words: 4,
+        lines: status.upstreams.iter().map(line).collect(),
+    }
+}
+
+fn pools(status: &Status) -> Table<'static> {
+    Table {
+        title: "Pools".into(),
+        head: [&["pool", "state"][..], &GATE_HEAD].concat(),
+        words: 2,
+        lines: (status.pools.iter())
+            .map(|pool| gate_line(pool, &[], false))
+            .collect(),
+    }
+}
+
+fn budgets(status: &Status) -> Table<'static> {
+    let lines = status.budgets.iter().map(|budget| {
+        let state = if budget.stale {
+            "stale"
+        } else {
+            budget.state.name()
+        };
+        let words = [
+            budget.name.clone(),
+            budget.resource.to_string(),
+            state.into(),
+        ];
+        let amounts = [budget.used, budget.soft, budget.hard].map(|value| {
+            let (value, unit) = ((value * 100.0).round() / 100.0, budget.unit);
+            Amount { value, unit }.to_string()
+        });
+        Line {
+            cells: [words, amounts].concat(),
+            is_in_trouble: budget.stale || is_strained(budget.state),
+            row: None,
+        }
+    });
+    Table {
+        title: "Budgets".into(),
+        head: vec!["budget", "resource", "state", "used", "soft", "hard"],
+        words: 3,
+        lines: lines.collect(),
+    }
+}
+
+fn is_strained(state: State) -> bool {
+    matches!(state, State::Saturated | State::Critical)
+}
+
+/// Whole, unless it is small. Only none at all reads as 0.
+fn figure(value: f64) -> String {
+    if value == 0.0 || value >= 9.95 {
+        format!("{value:.0}")
+    } else {
+        format!("{:.1}", value.max(0.1))
+    }
+}

@@ -1,0 +1,84 @@
+//! Posts each incident's opening and closing to the operator's URL, in order.
+
+use std::time::{Duration, SystemTime};
+
+use metrics::{counter, describe_counter};
+use serde::Serialize;
+use tokio::sync::mpsc::{Sender, channel};
+
+use super::incident::{Change, Incident};
+use crate::fetch::Endpoint;
+
+const FAILURES: &str = "tidegate_webhook_failures_total";
+const BACKLOG: usize = 32;
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// The wait before each try.
+const WAITS_SECONDS: [u64; 5] = [0, 1, 4, 15, 60];
+
+pub struct Webhook(Sender<Vec<u8>>);
+
+#[derive(Serialize)]
+struct Message<'a> {
+    time: String,
+    #[serde(flatten)]
+    change: &'a Change,
+    service: &'a str,
+    host: &'a str,
+    /// What chat services show.
+    text: String,
+}
+
+impl Webhook {
+    /// With the task that delivers.
+    pub fn new(endpoint: Endpoint) -> (Self, impl Future<Output = ()> + Send) {
+        describe_counter!(FAILURES, "Incident events that did not reach the webhook.");
+        counter!(FAILURES).increment(0);
+        let (sender, mut messages) = channel::<Vec<u8>>(BACKLOG);
+        let courier = async move {
+            while let Some(message) = messages.recv().await {
+                deliver(&endpoint, &message).await;
+            }
+        };
+        (Self(sender), courier)
+    }
+
+    pub fn send(&self, change: &Change, service: &str) {
+        let system = nix::sys::utsname::uname().ok();
+        let host = system.as_ref().map(|system| system.nodename());
+        let host = host.unwrap_or_default().to_string_lossy();
+        let text = match change {
+            Change::Opened(Incident {
+                upstream,
+                constrained,
+                ..
+            }) => format!(
+                "{service} on {host}: the upstream {upstream} stays critical, constrained by {constrained}"
+            ),
+            Change::Closed(Incident { upstream, .. }) => {
+                format!("{service} on {host}: the upstream {upstream} has recovered")
+            }
+        };
+        let message = serde_json::to_vec(&Message {
+            time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+            change,
+            service,
+            host: &host,
+            text,
+        });
+        if !message.is_ok_and(|message| self.0.try_send(message).is_ok()) {
+            counter!(FAILURES).increment(1);
+        }
+    }
+}
+
+async fn deliver(endpoint: &Endpoint, message: &[u8]) {
+    for wait in WAITS_SECONDS {
+        tokio::time::sleep(Duration::from_secs(wait)).await;
+        match endpoint.post_json(message, TIMEOUT).await {
+            Ok(()) => return,
+            Err(cause) => tracing::warn!(cause, "the incident webhook failed"),
+        }
+    }
+    tracing::error!("giving up on an event for the incident webhook");
+    counter!(FAILURES).increment(1);
+}

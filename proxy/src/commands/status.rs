@@ -1,0 +1,91 @@
+//! `tidegate status`: the dashboard in a terminal.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use miette::{Result, miette};
+use serde_json::Value;
+
+use super::{ask, output};
+
+const EVERY: Duration = Duration::from_secs(2);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    gate: ask::Gate,
+
+    /// Show it again every two seconds, until interrupted
+    #[arg(long)]
+    watch: bool,
+
+    /// Print the /status document; with --watch, one on each line
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let mut shown = read(args);
+    if !args.watch || shown.is_err() {
+        return output::line(shown?);
+    }
+    let redraws = io::stdout().is_terminal() && !args.json;
+    loop {
+        let written = match shown {
+            Ok(text) if redraws => redraw(&text),
+            Err(error) if redraws => redraw(&error.to_string()),
+            Ok(text) if args.json => writeln!(io::stdout(), "{text}"),
+            Ok(text) => writeln!(io::stdout(), "{text}\n"),
+            // A gate that is being restarted is worth waiting for.
+            Err(error) => {
+                output::remark(error);
+                Ok(())
+            }
+        };
+        if written.is_err() {
+            return output::written(written);
+        }
+        std::thread::sleep(EVERY);
+        shown = read(args);
+    }
+}
+
+fn read(Args { gate, watch, json }: &Args) -> Result<String> {
+    let stranger = |cause: String| {
+        miette!(
+            help = "--admin takes the admin listener, not the one for clients",
+            "what answers at {} is no gate's admin listener: {cause:?}",
+            gate.admin
+        )
+    };
+    let document = gate.get("/status")?.map_err(stranger)?;
+    let parsed = serde_json::from_str::<Value>(&document).ok();
+    let parsed = parsed.filter(|status| status.pointer("/policy/version").is_some());
+    let parsed = parsed.ok_or_else(|| stranger("its /status is something else".into()))?;
+    let text = match json {
+        true if *watch => parsed.to_string(),
+        true => document,
+        false => gate.get("/status.txt")?.map_err(stranger)?,
+    };
+    // Whatever answered, it does not get to steer the terminal.
+    Ok(text
+        .trim_end()
+        .replace(|c: char| c.is_control() && c != '\n', ""))
+}
+
+/// Keeps the top, where the verdict is, on a screen that is too small for all of it.
+fn redraw(text: &str) -> io::Result<()> {
+    let size = rustix::termios::tcgetwinsize(io::stdout()).ok();
+    let size = size.filter(|size| size.ws_row > 0 && size.ws_col > 0);
+    let (rows, columns) = size.map_or((usize::MAX, usize::MAX), |size| {
+        (size.ws_row.into(), size.ws_col.into())
+    });
+    let mut used = 0;
+    let fitting = text.lines().take_while(|line| {
+        used += line.chars().count().div_ceil(columns).max(1);
+        used < rows
+    });
+    let screen = Vec::from_iter(fitting).join("\n");
+    writeln!(io::stdout(), "{CLEAR_SCREEN}{screen}")
+}

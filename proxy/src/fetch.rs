@@ -1,0 +1,136 @@
+//! The gate's own calls to other servers: one request on one connection, following no redirect.
+//!
+//! No error quotes the URL, whose path may be a secret.
+
+use std::error::Error;
+use std::path::Path;
+use std::time::Duration;
+
+use http::{Method, Uri};
+use pingora_core::protocols::http::v1::client::HttpSession;
+use pingora_core::protocols::l4::stream::Stream;
+use pingora_core::protocols::tls::client::handshake;
+use pingora_http::RequestHeader;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use crate::upstream::dial;
+
+type Failure = Box<dyn Error + Send + Sync>;
+
+pub struct Endpoint {
+    url: Uri,
+    host: String,
+    port: u16,
+    tls: Option<TlsConnector>,
+}
+
+impl Endpoint {
+    /// An https server is verified with the authorities in `ca`, or else the system's.
+    pub fn new(url: &str, ca: Option<&Path>) -> Result<Self, String> {
+        const EXPECTED: &str = "expected a URL that begins with http:// or https://";
+        let url: Uri = url.parse().map_err(|_| EXPECTED)?;
+        let (uses_tls, usual_port) = match url.scheme_str() {
+            Some("http") => (false, 80),
+            Some("https") => (true, 443),
+            _ => return Err(EXPECTED.into()),
+        };
+        let authority = url.authority().ok_or(EXPECTED)?;
+        if authority.as_str().contains('@') {
+            return Err("a user or password in the URL is not supported".into());
+        }
+        let port = match authority.port_u16() {
+            None if authority.as_str() == authority.host() => usual_port,
+            port => port.ok_or("the URL's port is not a number up to 65535")?,
+        };
+        let tls = uses_tls.then(|| dial::http1_connector(ca)).transpose();
+        Ok(Self {
+            host: authority.host().trim_matches(['[', ']']).to_owned(),
+            port,
+            tls: tls.map_err(|error| error.to_string())?,
+            url,
+        })
+    }
+
+    /// The body of a 2xx response.
+    pub async fn get(
+        &self,
+        accept: &str,
+        max_bytes: usize,
+        timeout: Duration,
+    ) -> Result<Vec<u8>, String> {
+        within(timeout, async {
+            let mut session = self.send(Method::GET, ("Accept", accept), b"").await?;
+            let mut body = Vec::new();
+            while let Some(more) = session.read_body_ref().await? {
+                body.extend_from_slice(more);
+                if body.len() > max_bytes {
+                    return Err(format!("the response is over {} KiB", max_bytes >> 10).into());
+                }
+            }
+            Ok(body)
+        })
+        .await
+    }
+
+    /// Succeeds on a 2xx response.
+    pub async fn post_json(&self, body: &[u8], timeout: Duration) -> Result<(), String> {
+        let json = ("Content-Type", "application/json");
+        within(timeout, self.send(Method::POST, json, body))
+            .await
+            .map(drop)
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        (name, value): (&'static str, &str),
+        body: &[u8],
+    ) -> Result<HttpSession, Failure> {
+        let plain = Stream::from(TcpStream::connect((self.host.as_str(), self.port)).await?);
+        let mut session = HttpSession::new(match &self.tls {
+            Some(connector) => Box::new(handshake(connector, &self.host, plain).await?),
+            None => Box::new(plain),
+        });
+        let target = match self.url.query() {
+            Some(query) => format!("{}?{query}", self.url.path()),
+            None => self.url.path().to_owned(),
+        };
+        let mut request = RequestHeader::build(method, target.as_bytes(), None)?;
+        let authority = self.url.authority().map_or("", |host| host.as_str());
+        request.insert_header("Host", authority)?;
+        request.insert_header(
+            "User-Agent",
+            concat!("tidegate/", env!("CARGO_PKG_VERSION")),
+        )?;
+        request.insert_header("Connection", "close")?;
+        request.insert_header(name, value)?;
+        if !body.is_empty() {
+            request.insert_header("Content-Length", body.len())?;
+        }
+        session.write_request_header(Box::new(request)).await?;
+        if !body.is_empty() {
+            session.write_body(body).await?;
+            session.finish_body().await?;
+        }
+        loop {
+            let read = session.read_response().await;
+            match read.ok().and(session.get_status()) {
+                Some(status) if status.is_informational() => {}
+                Some(status) if status.is_success() => return Ok(session),
+                Some(status) => return Err(status.to_string().into()),
+                None => return Err("no valid response".into()),
+            }
+        }
+    }
+}
+
+async fn within<T>(
+    timeout: Duration,
+    call: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, String> {
+    match tokio::time::timeout(timeout, call).await {
+        Ok(result) => result.map_err(|error| error.to_string()),
+        Err(_) => Err(format!("no answer in {timeout:?}")),
+    }
+}

@@ -1,0 +1,134 @@
+//! The access log. A line holds names from the policy and figures, and nothing that a client sent.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use miette::{Result, miette};
+use serde::{Serialize, Serializer};
+
+use super::sink::Sink;
+
+const LINGER: Duration = Duration::from_millis(25);
+
+static LOG: OnceLock<AccessLog> = OnceLock::new();
+
+pub struct AccessLog(Arc<Sink>);
+
+#[derive(Serialize)]
+pub struct Entry<'a> {
+    pub route: &'a str,
+    pub class: &'static str,
+    pub decision: Decision,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_ms: Option<f64>,
+    pub duration_ms: f64,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub replay: bool,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Admitted,
+    Refused,
+    Deferred,
+    /// Answered with the route's fixed response.
+    Degraded,
+    /// Its client left before a decision.
+    Abandoned,
+    /// It was malformed or too slow, or there was no backend to admit it to.
+    Failed,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    #[serde(serialize_with = "rfc3339")]
+    time: SystemTime,
+    #[serde(flatten)]
+    entry: &'a Entry<'a>,
+}
+
+fn rfc3339<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&humantime::format_rfc3339_millis(*time))
+}
+
+pub fn log() -> Option<&'static AccessLog> {
+    LOG.get()
+}
+
+pub(super) fn start(path: &Path) -> Result<()> {
+    // Under systemd standard output is a socket, which cannot be opened by name.
+    let sink = if path == Path::new("/dev/stdout") {
+        Sink::start("access", LINGER, |lines| io::stdout().write_all(lines))
+    } else {
+        Destination::open(path)
+            .and_then(|mut file| Sink::start("access", LINGER, move |lines| file.write(lines)))
+    };
+    let sink =
+        sink.map_err(|error| miette!("cannot open the access log {}: {error}", path.display()))?;
+    LOG.get_or_init(|| AccessLog(sink));
+    Ok(())
+}
+
+impl AccessLog {
+    pub fn write(&self, entry: &Entry<'_>) {
+        let (time, mut line) = (SystemTime::now(), Vec::with_capacity(256));
+        if serde_json::to_writer(&mut line, &Line { time, entry }).is_ok() {
+            line.push(b'\n');
+            self.0.push(&line);
+        }
+    }
+
+    pub(super) fn sink(&self) -> &Sink {
+        &self.0
+    }
+}
+
+/// A file that is opened anew once it has been moved aside, so that rotation needs no signal.
+struct Destination {
+    path: PathBuf,
+    file: File,
+    is_failing: bool,
+}
+
+impl Destination {
+    fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self {
+            path: path.to_owned(),
+            file: File::options()
+                .create(true)
+                .append(true)
+                .mode(0o640)
+                .open(path)?,
+            is_failing: false,
+        })
+    }
+
+    fn write(&mut self, lines: &[u8]) -> io::Result<()> {
+        let written = self.append(lines);
+        let was_failing = std::mem::replace(&mut self.is_failing, written.is_err());
+        if let (Err(error), false) = (&written, was_failing) {
+            tracing::error!(%error, "cannot write to the access log");
+        }
+        written
+    }
+
+    fn append(&mut self, lines: &[u8]) -> io::Result<()> {
+        let held = self.file.metadata()?;
+        let named = fs::metadata(&self.path);
+        if !named.is_ok_and(|named| (named.dev(), named.ino()) == (held.dev(), held.ino())) {
+            self.file = Self::open(&self.path)?.file;
+        }
+        super::append_whole(&mut self.file, lines)
+    }
+}

@@ -1,0 +1,109 @@
+//! The gate's log on standard error, and the optional access log.
+
+pub mod access;
+mod sink;
+mod throttle;
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use miette::{IntoDiagnostic, Result};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::Layer;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+
+use self::sink::Sink;
+pub use self::throttle::report_suppressed;
+
+/// How long a line's author waits for it to be written, so that a crash does not lose it.
+const LINE_PATIENCE: Duration = Duration::from_millis(50);
+const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+
+static ERRORS: OnceLock<Arc<Sink>> = OnceLock::new();
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Logs")]
+#[group(id = "logs")]
+pub struct Options {
+    /// error, warn, info or off
+    #[arg(
+        long,
+        env = "TIDEGATE_LOG_LEVEL",
+        value_name = "LEVEL",
+        default_value = "info"
+    )]
+    log_level: LevelFilter,
+
+    /// The form of each line on standard error
+    #[arg(
+        long,
+        env = "TIDEGATE_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
+    log_format: Format,
+
+    /// Append a JSON line for each request: its route, class, decision and timings
+    #[arg(long, env = "TIDEGATE_ACCESS_LOG", value_name = "FILE")]
+    access_log: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+/// The metrics recorder must already be installed.
+pub fn start(options: &Options) -> Result<()> {
+    let sink = Sink::start("log", Duration::ZERO, |lines| io::stderr().write_all(lines));
+    let sink = sink.into_diagnostic()?;
+    let sink: &Sink = ERRORS.get_or_init(|| sink);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(move || Line(sink))
+        .with_target(false);
+    let lines = match options.log_format {
+        Format::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
+        Format::Json => lines.json().flatten_event(true).boxed(),
+    };
+    // Only our own events are logged. Those of libraries quote paths, headers and addresses.
+    let ours = Targets::new().with_target("tidegate", options.log_level);
+    let subscriber = tracing_subscriber::registry().with(lines);
+    tracing::subscriber::set_global_default(subscriber.with(throttle::Throttle).with(ours))
+        .into_diagnostic()?;
+    options.access_log.as_deref().map_or(Ok(()), access::start)
+}
+
+/// Gives the last lines a moment to be written.
+pub fn finish() {
+    report_suppressed();
+    let access = access::log().map(access::AccessLog::sink);
+    for sink in access.into_iter().chain(ERRORS.get().map(Arc::as_ref)) {
+        sink.drain(EXIT_PATIENCE);
+    }
+}
+
+/// Takes one whole line in each write.
+struct Line(&'static Sink);
+
+impl Write for Line {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.0.push_and_wait(line, LINE_PATIENCE);
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Appends all of `lines` or none: half a line on a full disk would spoil the next one too.
+pub fn append_whole(file: &mut File, lines: &[u8]) -> io::Result<()> {
+    let before = file.metadata()?.len();
+    file.write_all(lines)
+        .inspect_err(|_| drop(file.set_len(before)))
+}

@@ -1,0 +1,121 @@
+//! Incidents, in the audit log and at a webhook.
+
+use serde_json::Value;
+use tempfile::TempDir;
+use tidegate_tests::{Gate, Origin, Raw, RawServer, until};
+
+use crate::OK;
+
+/// A gate whose state follows a file.
+struct Site {
+    gate: Gate,
+    cgroup: TempDir,
+}
+
+impl Site {
+    async fn start(flags: &[&str]) -> Self {
+        let cgroup = TempDir::new().unwrap();
+        for (file, text) in [
+            ("current", "10"),
+            ("max", "100"),
+            ("stat", "inactive_file 0"),
+        ] {
+            std::fs::write(cgroup.path().join(format!("memory.{file}")), text).unwrap();
+        }
+        let sensor = format!("{{cgroup: {:?}}}", cgroup.path());
+        let policy =
+            format!("budgets: [{{resource: memory, soft: 80%, hard: 95%, sensor: {sensor}}}]");
+        let gate = Gate::with_policy(&Origin::start().await.address, &policy, flags).await;
+        Self { gate, cgroup }
+    }
+
+    async fn reach(&self, state: &str) {
+        let next = self.cgroup.path().join("next");
+        std::fs::write(&next, if state == "critical" { "99" } else { "10" }).unwrap();
+        std::fs::rename(next, self.cgroup.path().join("memory.current")).unwrap();
+        self.gate.until_status("/state", state).await;
+    }
+
+    /// The incidents' events, once the log holds `awaited`.
+    async fn audited(&self, awaited: &str) -> Vec<Value> {
+        until(awaited, async || self.gate.audit_log().contains(awaited)).await;
+        let log = self.gate.audit_log();
+        let lines = log.lines().filter(|line| line.contains("incident_"));
+        lines
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+}
+
+async fn posted(hook: &RawServer) -> (Raw, Value) {
+    let (mut connection, head) = hook.request().await;
+    assert!(head.starts_with("POST /hook/s3cret?a=b HTTP/1.1"), "{head}");
+    let body = connection.read_to("}").await;
+    (connection, serde_json::from_str(&body).unwrap())
+}
+
+#[tokio::test]
+async fn a_lasting_critical_state_raises_one_incident_and_the_webhook_is_tried_again() {
+    let hook = RawServer::start().await;
+    let url = format!("http://{}/hook/s3cret?a=b", hook.address);
+    let site = Site::start(&["--incident-after", "500ms", "--incident-webhook", &url]).await;
+    site.reach("critical").await;
+    let (mut connection, first) = posted(&hook).await;
+    connection
+        .send("HTTP/1.1 500 No\nContent-Length: 0\n\n")
+        .await;
+    let (mut connection, opened) = posted(&hook).await;
+    connection.send(OK).await;
+    assert_eq!(first, opened);
+    assert_eq!(
+        ["event", "service", "upstream", "constrained"].map(|field| &opened[field]),
+        ["incident_opened", "shop", "default", "memory"]
+    );
+    assert_eq!(site.gate.status().await["incidents"][0]["id"], opened["id"]);
+    assert_eq!(site.gate.metric("tidegate_incident_open", &[]).await, 1.0);
+
+    site.reach("recovering").await;
+    let (_, closed) = posted(&hook).await;
+    assert_eq!(closed["event"], "incident_closed");
+    assert_eq!(site.gate.metric("tidegate_incident_open", &[]).await, 0.0);
+    let name = |event: &Value| [event["event"].clone(), event["id"].clone()];
+    let audited = site.audited("incident_closed").await;
+    assert_eq!(
+        Vec::from_iter(audited.iter().map(name)),
+        [name(&opened), name(&closed)]
+    );
+    assert_eq!(opened["id"], closed["id"]);
+    let log = site.gate.log();
+    assert!(
+        log.contains("the incident webhook failed") && !log.contains("s3cret"),
+        "{log}"
+    );
+}
+
+#[tokio::test]
+async fn a_peak_raises_none() {
+    let site = Site::start(&[]).await;
+    site.reach("critical").await;
+    site.reach("normal").await;
+    assert_eq!(site.audited("brownout_left").await, [] as [Value; 0]);
+}
+
+#[tokio::test]
+async fn an_unusable_webhook_stops_the_start_and_is_not_quoted() {
+    let folder = TempDir::new().unwrap();
+    for (url, cause) in [
+        ("127.0.0.1/s3cret", "begins with http://"),
+        ("ftp://127.0.0.1/s3cret", "begins with http://"),
+        ("http://a:s3cret@127.0.0.1/", "password"),
+        ("http://127.0.0.1:99999/s3cret", "port"),
+    ] {
+        let flags = [
+            "--upstream",
+            &Origin::start().await.address,
+            "--incident-webhook",
+            url,
+        ];
+        let log = Gate::run_in(folder.path(), &flags).await.err().unwrap();
+        assert!(log.contains(cause) && !log.contains("s3cret"), "{log}");
+    }
+}
