@@ -22,9 +22,9 @@ test: setup ## Unit, property, simulator and black-box tests
 test-full: test ## Those, and the release binary with other people's clients and servers
 	@$(MAKE) --no-print-directory -j1 test-interop flood-check
 
-test-interop: loadtest-build $(PYTHON_TOOLS)/pytest
+test-interop: loadtest-build $(PYTHON_TOOLS)/pytest valkey
 	@scripts/need curl:curl h2load:nghttp2-client nginx:nginx haproxy:haproxy promtool:prometheus \
-		gunicorn:gunicorn openssl:openssl unshare:util-linux pg_ctlcluster:postgresql
+		gunicorn:gunicorn wrk:wrk openssl:openssl unshare:util-linux pg_ctlcluster:postgresql
 	PATH="$$PATH:/usr/sbin" $(PYTHON_TOOLS)/pytest -s tests/interop
 
 lint: setup $(PYTHON_TOOLS)/pytest ## rustfmt, clippy, ruff, mypy and shellcheck
@@ -40,5 +40,6 @@ $(PYTHON_TOOLS)/pytest: tests/interop/requirements.txt
 	@scripts/venv .tools/python -r $<
 	@touch $@
 
+include tests/scopes.mk
 include loadtest/loadtest.mk
 include deploy/deploy.mk

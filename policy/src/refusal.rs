@@ -35,6 +35,8 @@ pub enum Code {
     BrownoutActive,
     /// The seats that are free belong to a protected class.
     ProtectedCapacityReserved,
+    /// The route requires a scope that the request has not shown.
+    ScopeInvalid,
 }
 
 impl Code {
@@ -46,6 +48,7 @@ impl Code {
             Self::QuotaExceeded => "quota_exceeded",
             Self::BrownoutActive => "brownout_active",
             Self::ProtectedCapacityReserved => "protected_capacity_reserved",
+            Self::ScopeInvalid => "scope_invalid",
         }
     }
 }
@@ -59,6 +62,8 @@ pub enum Resource {
     Pool,
     Sessions,
     Quota,
+    /// Nothing ran out: a credential is missing or bad.
+    Scope,
     Connections,
     /// The upstream's breaker is open.
     Upstream,
@@ -80,7 +85,10 @@ pub enum Resource {
 impl Resource {
     /// False for the limits that hold however idle the service is.
     pub const fn is_overload(self) -> bool {
-        !matches!(self, Self::Quota | Self::Floor | Self::Storage)
+        !matches!(
+            self,
+            Self::Quota | Self::Scope | Self::Floor | Self::Storage
+        )
     }
 
     pub const fn name(self) -> &'static str {
@@ -91,6 +99,7 @@ impl Resource {
             Self::Pool => "pool",
             Self::Sessions => "sessions",
             Self::Quota => "quota",
+            Self::Scope => "scope",
             Self::Connections => "connections",
             Self::Upstream => "upstream",
             Self::Cpu => "cpu",

@@ -12,7 +12,9 @@ use tokio::sync::{Notify, Semaphore};
 use crate::admin::hints::Hints;
 use crate::admin::meters::Meters;
 use crate::config::address::DEFAULT_UPSTREAM;
+use crate::credentials::Credentials;
 use crate::deferral::Deferral;
+use crate::fleet;
 use crate::request::TrustedProxies;
 use crate::request::buffers::Buffers;
 use crate::request::intake::EARLY_STARTS;
@@ -29,6 +31,8 @@ pub struct Service {
     pub early_starts: Semaphore,
     pub hints: Hints,
     pub deferral: Arc<Deferral>,
+    pub credentials: Arc<Credentials>,
+    pub fleet: Option<Arc<fleet::Store>>,
     in_force: ArcSwap<InForce>,
     waiters: Notify,
     stopping: AtomicBool,
@@ -76,6 +80,8 @@ impl Service {
         upstreams: Vec<Arc<Upstream>>,
         trusted_proxies: TrustedProxies,
         deferral: Arc<Deferral>,
+        credentials: Arc<Credentials>,
+        fleet: Option<fleet::Store>,
     ) -> Result<Self, String> {
         Ok(Self {
             in_force: ArcSwap::from_pointee(InForce::new(engine.policy(), &upstreams)?),
@@ -86,6 +92,8 @@ impl Service {
             early_starts: Semaphore::new(EARLY_STARTS),
             hints: Hints::default(),
             deferral,
+            credentials,
+            fleet: fleet.map(Arc::new),
             waiters: Notify::new(),
             stopping: AtomicBool::new(false),
         })
@@ -99,6 +107,7 @@ impl Service {
     pub fn reload(&self, policy: Policy) {
         self.engine.reload(policy);
         self.hints.policy_changed();
+        fleet::warn_if_missing(self);
         match InForce::new(self.engine.policy(), &self.upstreams) {
             Ok(in_force) => self.in_force.store(Arc::new(in_force)),
             Err(cause) => tracing::error!("cannot route by the new policy: {cause}"),
@@ -112,6 +121,7 @@ impl Service {
     /// Lets time pass in the engine: closely while requests wait, and seldom otherwise.
     pub async fn keep_time(self: Arc<Self>) {
         loop {
+            self.credentials.expire(self.engine.now());
             if !self.engine.tick() {
                 let _ = tokio::time::timeout(IDLE_TICK, self.waiters.notified()).await;
             }

@@ -42,7 +42,14 @@ def test_a_full_disk_gives_503_and_corrupts_nothing(lab: Lab, filled_by: str) ->
     holder = lab.spawn("unshare", "--map-root-user", "--mount", "sh", "-c", mount)
     until("the small disk", (lab.folder / "mounted").exists)
     disk = Path(f"/proc/{holder.pid}/cwd/state")
-    under = ("nsenter", f"--target={holder.pid}", "--user", "--mount", "--wd", "--preserve-credentials")
+    under = (
+        "nsenter",
+        f"--target={holder.pid}",
+        "--user",
+        "--mount",
+        "--wd",
+        "--preserve-credentials",
+    )
     port = free_port()
     flags = ("--upstream", f"jobs=127.0.0.1:{port}")
     gate = lab.gate(port, *flags, policy=POLICY, under=under)

@@ -33,3 +33,14 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     })
     .await;
 }
+
+/// Whether any file in the folder, at any depth, has these bytes anywhere.
+pub fn holds(folder: &std::path::Path, text: &str) -> bool {
+    std::fs::read_dir(folder).unwrap().any(|entry| {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            return holds(&path, text);
+        }
+        String::from_utf8_lossy(&std::fs::read(path).unwrap()).contains(text)
+    })
+}

@@ -268,6 +268,22 @@ impl Budgets {
         Some(debt.saturating_sub(HANDSHAKE_BURST))
     }
 
+    /// Whether a credential's signature may be verified now. A handshake waits for its turn and
+    /// this does not, so handshakes go first. Networks that have sent forgeries go last.
+    pub(crate) fn verification(&self, is_suspect: bool) -> bool {
+        let Some(meter) = self.counted(Dimension::CryptoOperations) else {
+            return true;
+        };
+        let burst = HANDSHAKE_BURST / if is_suspect { 2 } else { 1 };
+        let pace = &meter.usage.hard_pace;
+        let has_room = self.observe
+            || pace
+                .take(self.clock.now(), meter.hard_cost(1), burst)
+                .is_ok();
+        meter.usage.count.fetch_add(has_room.into(), Relaxed);
+        has_room
+    }
+
     fn wait(&self, meter: &Meter, class: Class, step: Duration) -> Duration {
         let (now, tolerance) = (self.clock.now(), tolerance(class, step));
         let soft = self

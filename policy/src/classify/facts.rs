@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
-use http::header::{CONTENT_TYPE, COOKIE};
+use http::header::{ACCESS_CONTROL_REQUEST_METHOD, CONTENT_TYPE, COOKIE};
 use http::{HeaderMap, HeaderName, Method};
 use percent_encoding::percent_decode;
 
@@ -43,7 +43,7 @@ impl<'a> Facts<'a> {
         name.strip_suffix('.').unwrap_or(name).as_bytes()
     }
 
-    pub(super) fn cookies(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+    pub(crate) fn cookies(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
         let lines = self.headers.get_all(COOKIE).into_iter();
         lines
             .flat_map(|line| line.as_bytes().split(|b| *b == b';'))
@@ -79,6 +79,14 @@ impl<'a> Facts<'a> {
             .parameters()
             .filter(|(name, _)| percent_decode(name).eq(*b"_method"));
         in_headers.chain(in_query.map(|(_, method)| percent_decode(method).into()))
+    }
+
+    /// A browser asks this before a cross-origin request, and never with credentials.
+    pub(super) fn is_preflight(&self) -> bool {
+        self.method == Method::OPTIONS
+            && self.headers.contains_key(ACCESS_CONTROL_REQUEST_METHOD)
+            && !self.has_body
+            && self.method_overrides().next().is_none()
     }
 
     pub(super) fn is_grpc(&self) -> bool {

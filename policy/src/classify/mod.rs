@@ -10,8 +10,10 @@ mod fields;
 pub(crate) mod glob;
 mod paths;
 mod pattern;
+mod reached;
 mod router;
 mod sample;
+mod segment;
 mod spelling;
 
 use http::Method;
@@ -20,8 +22,10 @@ use smallvec::SmallVec;
 
 pub use self::facts::Facts;
 pub use self::pattern::{ExactPath, Pattern, Prefix, Suffix};
+pub use self::reached::Reached;
 pub(crate) use self::router::Router;
 pub(crate) use self::sample::Sample;
+pub(crate) use self::segment::Segment;
 
 use self::conjunctions::Met;
 use self::facts::decoded;
@@ -29,7 +33,7 @@ use self::router::Place;
 use self::spelling::Steps;
 use crate::class::{Class, ClassSet};
 use crate::document::{Policy, Route};
-use crate::scope::{self, Scope};
+use crate::scope::{self, Scope, Shown};
 
 /// Scratch text, on the stack unless it is unusually long.
 type Buffer = SmallVec<[u8; 256]>;
@@ -48,10 +52,15 @@ pub struct Classified<'a> {
     pub class: Class,
     /// The classes of all readings. The quotas of each apply.
     pub classes: ClassSet,
+    /// The routes of all readings. The quotas and the `require_scope` of each apply.
+    pub routes: Reached<'a>,
+    /// As it arrived.
+    pub path: &'a [u8],
     /// Its readings lead to different routes, so it earns no route's floor.
     pub is_ambiguous: bool,
     pub health: bool,
     pub scope: Scope<'a>,
+    pub shown: Shown,
     /// A scope's header came from a peer that is not in its `from`.
     pub ignored_scope_header: bool,
 }
@@ -78,8 +87,15 @@ impl Policy {
             // The readings left out could have led anywhere.
             false => (self.router.lowest_class, ClassSet::ALL),
         };
-        let (scope, ignored_scope_header) = scope::read(self, facts);
+        let (scope, mut shown, ignored_scope_header) = scope::read(self, facts);
+        verdict.routes.is_everywhere |= !complete;
+        let mut reached = verdict.routes.among(self);
+        shown.is_asked_for =
+            reached.any(|route| route.require_scope.is_some()) && !facts.is_preflight();
         Classified {
+            routes: verdict.routes,
+            path: facts.path(),
+            shown,
             is_ambiguous: verdict.is_ambiguous || !complete,
             route,
             class: class.unwrap_or(route.class),
@@ -201,6 +217,7 @@ impl Policy {
 #[derive(Default)]
 struct Verdict<'a> {
     route: Option<&'a Route>,
+    routes: Reached<'a>,
     class: Option<Class>,
     classes: ClassSet,
     is_ambiguous: bool,
@@ -225,6 +242,7 @@ impl<'a> Verdict<'a> {
         }
         self.class = self.class.max(Some(route.class));
         self.classes.insert(route.class);
+        self.routes.insert(route);
     }
 
     fn route(&self, policy: &'a Policy) -> &'a Route {

@@ -126,6 +126,20 @@ pub(super) fn each(path: &[u8], visit: &mut impl FnMut(&[u8], Steps)) -> bool {
     walk.complete
 }
 
+/// `text` with all steps taken.
+pub(super) fn plainest(text: &[u8]) -> Buffer {
+    let mut text = Buffer::from_slice(text);
+    let mut found = marks(&text);
+    for step in &STEPS {
+        if step.marks & found != 0 {
+            let mut changed = Buffer::new();
+            (step.apply)(&text, &mut changed);
+            (found, text) = (marks(&changed), changed);
+        }
+    }
+    text
+}
+
 struct Walk<'a, F> {
     visit: &'a mut F,
     spent: usize,

@@ -11,12 +11,16 @@ mod decode;
 mod deferral;
 mod degrade;
 pub mod diff;
+mod entitlements;
 mod fault;
 mod matching;
 mod model;
 mod overload_rules;
+mod quota;
 mod rules;
 mod schema;
+mod scope_rules;
+mod scopes;
 pub mod text;
 mod tree;
 mod warnings;
@@ -33,11 +37,15 @@ pub use self::capacity::{Capacity, Concurrency, Pool, Queue, Sessions, Threshold
 pub use self::collections::AnyOf;
 pub use self::deferral::Deferral;
 pub use self::degrade::{Degrade, Degrades, FixedResponse, Floor};
+pub use self::entitlements::Portion;
 pub use self::fault::{Fault, Faults, MAX_FAULTS};
 pub use self::matching::{Fields, Glob, Match, Network};
-pub use self::model::{Header, Mode, Name, OnClientAbort, Quota, ScopeSource};
+pub use self::model::{Header, Mode, Name, OnClientAbort};
+pub use self::quota::{Limit, Measure, Quota};
 pub use self::schema::schema;
+pub use self::scopes::{ApiKeySource, CertificateSource, JwtSource, San, ScopeSource};
 
+use self::entitlements::Entitlements;
 use self::fault::Report;
 use self::model::Document;
 use self::rules::Rules;
@@ -46,7 +54,7 @@ use crate::class::{Class, ClassSet};
 use crate::classify::Router;
 use crate::quantity::Size;
 use crate::scalar::Invalid;
-use crate::scope::{Scope, ScopeKind};
+use crate::scope::ScopeKind;
 
 /// The name of the fallback route, and of the upstream that has none.
 pub const DEFAULT: &str = "default";
@@ -68,7 +76,7 @@ pub struct Policy {
     routes: Vec<Route>,
     upstreams: Vec<String>,
     pools: Vec<Pool>,
-    weights: foldhash::HashMap<Box<[u8]>, u32>,
+    entitlements: Entitlements,
     pub(crate) router: Router,
     warnings: Vec<Fault>,
 }
@@ -86,6 +94,8 @@ pub struct Route {
     /// A position in [`Policy::pools`].
     pub pool: Option<usize>,
     pub cost: Option<Duration>,
+    pub units: u32,
+    pub require_scope: Option<AnyOf<ScopeKind>>,
     pub max_wait: Option<Duration>,
     pub timeout: Option<Duration>,
     pub idle_timeout: Option<Duration>,
@@ -225,6 +235,8 @@ impl Policy {
             upstream: 0,
             pool: None,
             cost: None,
+            units: 1,
+            require_scope: None,
             max_wait: None,
             timeout: None,
             idle_timeout: None,
@@ -252,6 +264,8 @@ impl Policy {
                     .ok()
             }),
             cost: entry.cost.map(|span| span.0),
+            units: entry.units.unwrap_or(1),
+            require_scope: entry.require_scope,
             max_wait: entry.max_wait.map(|span| span.0),
             timeout: entry.timeout.map(|span| span.0),
             idle_timeout: entry.idle_timeout.map(|span| span.0),
@@ -265,13 +279,9 @@ impl Policy {
             defer: entry.defer,
         });
         let routes: Vec<_> = routes.chain([fallback]).collect();
-        let weights = document
-            .tenants
-            .iter()
-            .map(|(name, tenant)| (name.as_str().as_bytes().into(), tenant.weight));
         Self {
             router: Router::new(routes.iter().filter(|route| !is_damaged(route.index))),
-            weights: weights.collect(),
+            entitlements: Entitlements::new(&document, &routes),
             warnings: Vec::new(),
             document,
             routes,
@@ -368,10 +378,6 @@ impl Policy {
         self.routes.iter().any(|route| route.defer)
     }
 
-    pub fn quotas(&self) -> &[Quota] {
-        &self.document.quotas
-    }
-
     pub fn budgets(&self) -> &[Budget] {
         &self.document.budgets
     }
@@ -399,14 +405,6 @@ impl Policy {
     }
 
     pub fn scope_headers(&self) -> impl Iterator<Item = &HeaderName> {
-        self.scopes().map(|(_, source)| &source.header.0)
-    }
-
-    /// The scope's share of seat-time, relative to the others'.
-    pub fn weight(&self, scope: &Scope) -> u32 {
-        match scope {
-            Scope::Named(ScopeKind::Tenant, name) => self.weights.get(*name).copied().unwrap_or(1),
-            _ => 1,
-        }
+        self.scopes().flat_map(|(_, source)| source.headers())
     }
 }

@@ -15,9 +15,11 @@ use super::capacity::{Capacity, Pool};
 use super::collections::{AnyOf, distinct_keys};
 use super::deferral::Deferral;
 use super::degrade::{Degrades, Floor, MAX_LEVEL};
-use super::matching::{Match, Network};
+use super::matching::Match;
+use super::quota::Quota;
+use super::scopes::{Entitlement, ScopeSource, Text};
 use crate::class::Class;
-use crate::quantity::{Rate, Size, Span};
+use crate::quantity::{Size, Span};
 use crate::scalar::{Invalid, checked_text, keywords, quoted, scalar};
 use crate::scope::ScopeKind;
 
@@ -40,8 +42,12 @@ pub(crate) struct Document {
     /// Where the name of a request's tenant, service, federation peer or relationship is read.
     #[serde(deserialize_with = "distinct_keys")]
     pub scopes: BTreeMap<ScopeKind, ScopeSource>,
-    /// Tenants whose share differs from the others'.
-    pub tenants: BTreeMap<TenantName, Tenant>,
+    /// Tenants whose share or quotas differ from the others'.
+    pub tenants: BTreeMap<Text, Entitlement>,
+    /// The same for calling services.
+    pub services: BTreeMap<Text, Entitlement>,
+    /// The same for federation peers.
+    pub peers: BTreeMap<Text, Entitlement>,
     pub capacity: Capacity,
     pub shedding: Shedding,
     /// Limits on resources other than seats.
@@ -81,23 +87,6 @@ keywords!(
     }
 );
 
-/// A header that names a scope, and the peers that are believed.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ScopeSource {
-    pub header: Header,
-    /// Name only peers that overwrite the header.
-    pub from: AnyOf<Network>,
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Tenant {
-    /// This tenant's share of seat-time under contention. Unlisted tenants have 1.
-    #[schemars(range(min = 1, max = super::MAX_WEIGHT))]
-    pub weight: u32,
-}
-
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Shedding {
@@ -112,42 +101,6 @@ pub(crate) struct Upstream {
     pub capacity: Option<Capacity>,
 }
 
-/// A token bucket for each tenant, service, peer, relationship or anonymous network.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Quota {
-    pub scope: ScopeKind,
-    /// Count only requests of this class.
-    pub class: Option<Class>,
-    pub rate: Rate,
-    /// The most requests at once. By default the number in `rate`.
-    burst: Option<u32>,
-}
-
-impl Quota {
-    pub fn burst(&self) -> u32 {
-        self.burst.unwrap_or(self.rate.count())
-    }
-
-    /// The time that an empty bucket takes to fill.
-    pub fn refill_time(&self) -> std::time::Duration {
-        self.rate.interval().saturating_mul(self.burst())
-    }
-}
-
-impl fmt::Display for Quota {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} per {}, burst {}",
-            self.rate,
-            self.scope,
-            self.burst()
-        )?;
-        self.class.map_or(Ok(()), |class| write!(f, ", on {class}"))
-    }
-}
-
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Route")]
@@ -159,6 +112,10 @@ pub(crate) struct RouteEntry {
     pub class: Option<Class>,
     /// The seat-time of one request. Learned when absent.
     pub cost: Option<Span>,
+    /// What one request counts for in quotas of `units`. 1 when absent.
+    pub units: Option<u32>,
+    /// Refuse a request that shows none of these scopes.
+    pub require_scope: Option<AnyOf<ScopeKind>>,
     /// The longest wait for a seat.
     pub max_wait: Option<Span>,
     /// The longest that the backend may take.
@@ -268,22 +225,6 @@ fn name(text: &str) -> Result<String, Invalid> {
         format!("{} is not a name", quoted(text)),
         "use up to 128 letters, digits and `-_./:`, without spaces",
     ))
-}
-
-checked_text!(
-    /// As the scope's header spells it.
-    TenantName, tenant_name, { "type": "string", "minLength": 1 }
-);
-
-fn tenant_name(text: &str) -> Result<String, Invalid> {
-    if text.is_empty() || text.trim() != text || text.contains(char::is_control) {
-        let message = format!("no header can carry the tenant {}", quoted(text));
-        return Err(Invalid::new(
-            message,
-            "remove outer spaces and control characters",
-        ));
-    }
-    Ok(text.to_owned())
 }
 
 checked_text!(

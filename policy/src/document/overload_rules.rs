@@ -174,8 +174,8 @@ impl Rules<'_, '_> {
             self.fault(at, "`degrade` either answers or changes the request", fix);
         }
         let is_scope = |name: &str| {
-            let mut scopes = self.document.scopes.values();
-            scopes.any(|scope| scope.header.0.as_str().replace('_', "-") == name.replace('_', "-"))
+            let mut headers = self.document.scopes.values().flat_map(|it| it.headers());
+            headers.any(|header| header.as_str().replace('_', "-") == name.replace('_', "-"))
         };
         if let Some(name) = step.headers.keys().find(|name| is_scope(name.as_str())) {
             self.fault(

@@ -9,11 +9,10 @@ use super::fault::Report;
 use super::matching::Match;
 use super::model::{Document, RouteEntry};
 use super::tree::Node;
-use super::{DEFAULT, MAX_GATES, MAX_QUOTAS, MAX_ROUTES, MAX_WEIGHT};
+use super::{DEFAULT, MAX_GATES, MAX_ROUTES};
 use crate::class::Class;
-use crate::quantity::{Share, Span};
+use crate::quantity::Share;
 use crate::scalar::{Invalid, quoted};
-use crate::scope::ScopeKind;
 
 pub(super) struct Rules<'a, 't> {
     pub document: &'a Document,
@@ -32,8 +31,7 @@ impl Rules<'_, '_> {
                 self.report.add(root.offset, missing_key(key));
             }
         }
-        self.scopes();
-        self.quotas();
+        self.scopes_and_quotas();
         self.shedding();
         self.autoscaling();
         self.capacity(&document.capacity, root.get("capacity"));
@@ -74,64 +72,13 @@ impl Rules<'_, '_> {
         }
     }
 
-    fn scopes(&mut self) {
-        let (document, root) = (self.document, self.root);
-        for (kind, source) in &document.scopes {
-            let at = root.get("scopes").get(kind.name());
-            if *kind == ScopeKind::Anonymous {
-                self.fault(
-                    at,
-                    "`anonymous` is the scope of requests that name none",
-                    "remove it from `scopes`",
-                );
-            }
-            self.header_survives(source.header.0.as_str(), at.get("header"));
-        }
-        for (name, tenant) in &document.tenants {
-            if !(1..=MAX_WEIGHT).contains(&tenant.weight) && !self.report.is_full() {
-                let at = root.get("tenants").get(name.as_str()).get("weight");
-                self.fault(
-                    at,
-                    "this weight is out of range",
-                    format!("use 1 to {MAX_WEIGHT}"),
-                );
-            }
-        }
-    }
-
-    fn header_survives(&mut self, name: &str, at: &Node) {
+    pub fn header_survives(&mut self, name: &str, at: &Node) {
         if name.starts_with("tidegate-") || name.starts_with("tidegate_") {
             self.fault(
                 at,
                 "inbound `Tidegate-*` headers are removed",
                 "use another header",
             );
-        }
-    }
-
-    fn quotas(&mut self) {
-        let nodes = self.root.get("quotas").items();
-        for (index, (quota, at)) in self.document.quotas.iter().zip(nodes).enumerate() {
-            if index == MAX_QUOTAS {
-                self.fault(
-                    at,
-                    format!("more than {MAX_QUOTAS} quotas"),
-                    "leave `class` out to cover all classes with one",
-                );
-            }
-            if quota.burst() == 0 {
-                self.fault(
-                    at.get("burst"),
-                    "a burst of 0 refuses every request",
-                    "use at least 1",
-                );
-            } else if quota.refill_time() > Span::MAX {
-                self.fault(
-                    at.get("burst"),
-                    "this burst takes over a year to refill",
-                    "lower `burst`, or raise `rate`",
-                );
-            }
         }
     }
 

@@ -17,7 +17,7 @@ pub(super) fn find(policy: &Policy, root: &Node, report: &mut Report) {
             .for_each(|invalid| report.warn(at.offset, invalid))
     };
     let unread = |kind: ScopeKind| {
-        (kind != ScopeKind::Anonymous && !document.scopes.contains_key(&kind)).then(|| {
+        (!document.reads(kind)).then(|| {
             let fix = format!("add `scopes: {{{kind}: {{header: NAME, from: [NETWORK]}}}}`");
             Invalid::new(
                 format!("this has no effect: no request has the scope `{kind}`"),
@@ -36,7 +36,7 @@ pub(super) fn find(policy: &Policy, root: &Node, report: &mut Report) {
     };
 
     for (kind, source) in &document.scopes {
-        let open = source.from.iter().any(|network| network.is_everyone());
+        let open = source.peers().iter().any(|network| network.is_everyone());
         let invalid = Invalid::new(
             format!("any client can name its own `{kind}`"),
             "list only the peers that overwrite the header",
@@ -45,12 +45,20 @@ pub(super) fn find(policy: &Policy, root: &Node, report: &mut Report) {
             root.get("scopes").get(kind.name()).get("from"),
             open.then_some(invalid),
         );
+        let key = source.api_key.as_ref();
+        let invalid = key.filter(|key| key.checked_on.is_none()).map(|_| {
+            Invalid::new(
+                format!("any route that answers 2xx to a made-up key gives it a `{kind}`'s share"),
+                "list the routes on which the backend refuses a bad key, in `checked_on`",
+            )
+        });
+        warn(root.get("scopes").get(kind.name()).get("api_key"), invalid);
     }
-    if !document.tenants.is_empty() {
-        warn(root.get("tenants"), unread(ScopeKind::Tenant));
+    for (key, kind, listed) in document.listed() {
+        warn(root.get(key), unread(kind).filter(|_| !listed.is_empty()));
     }
     for (quota, at) in document.quotas.iter().zip(root.get("quotas").items()) {
-        warn(at.get("scope"), unread(quota.scope));
+        warn(at.get("scope"), quota.scope.and_then(unread));
         warn(at.get("class"), quota.class.and_then(unused));
     }
     for (key, shares) in [

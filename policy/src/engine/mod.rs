@@ -9,6 +9,7 @@ mod shared;
 mod waiter;
 
 use std::collections::HashSet;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,8 +31,8 @@ use crate::gate::{Request, RouteKey, Settings};
 pub use crate::limit::Outcome;
 use crate::quota::Quotas;
 use crate::refusal::Refusal;
-use crate::scope::{FlowId, Flows, Scope};
-use crate::time::Clock;
+use crate::scope::{FlowId, Flows, Scope, Standing, Verifications};
+use crate::time::{Clock, Moment};
 
 /// What a request asks for, beyond what its route says.
 #[derive(Clone, Copy, Debug, Default)]
@@ -84,6 +85,8 @@ pub struct Engine {
     retired: Mutex<Vec<Arc<Shared>>>,
     budgets: ArcSwap<Budgets>,
     flows: Flows,
+    standing: Standing,
+    verifications: Verifications,
     quotas: Quotas,
     clock: Arc<dyn Clock>,
 }
@@ -106,6 +109,8 @@ impl Engine {
             retired: Mutex::default(),
             budgets: ArcSwap::from_pointee(Budgets::new(&policy, None, &clock)),
             flows: Flows::new(&seed, now),
+            standing: Standing::new(&seed),
+            verifications: Verifications::new(&seed),
             quotas: Quotas::new(&policy, &seed, now),
             policy: ArcSwap::from_pointee(policy),
             clock,
@@ -114,6 +119,25 @@ impl Engine {
 
     pub fn policy(&self) -> Arc<Policy> {
         self.policy.load_full()
+    }
+
+    pub fn now(&self) -> Moment {
+        self.clock.now()
+    }
+
+    pub fn quotas(&self) -> &Quotas {
+        &self.quotas
+    }
+
+    /// Runs `check`, which verifies one signature that `client` has sent and gives `None` for a
+    /// forgery. It is an error, and `check` is not run, if the crypto budget has no room.
+    pub fn verify<T>(
+        &self,
+        client: IpAddr,
+        check: impl FnOnce() -> Option<T>,
+    ) -> Result<Option<T>, Refusal> {
+        self.verifications
+            .run(client, &self.budgets.load(), &*self.clock, check)
     }
 
     /// Those of the current policy. A reload replaces them.
@@ -161,12 +185,15 @@ impl Engine {
     /// Decides on a request that `policy` has classified. That need not be the current policy.
     pub fn admit(&self, policy: &Policy, classified: &Classified<'_>, demand: Demand) -> Admission {
         let now = self.clock.now();
-        let route = classified.route;
+        let (route, scope) = (classified.route, &classified.scope);
+        let listed = policy.portion(scope);
+        let portion = listed.unwrap_or_default();
         let mut request = Request {
             class: classified.class,
-            flow: self.flows.id(&classified.scope, now),
+            flow: self.flows.id(scope, policy.is_personal(scope.kind()), now),
             anonymous: matches!(classified.scope, Scope::Anonymous(_)),
-            weight: policy.weight(&classified.scope),
+            weight: portion.weight,
+            min_share: portion.min_share,
             route: RouteKey::new(&route.name),
             cost: route.cost,
             max_wait: route.max_wait,
@@ -187,10 +214,14 @@ impl Engine {
         let budgets = self.budgets.load();
         let mut is_guaranteed = false;
         let spent = match demand.prepaid {
-            true => Ok(()),
-            false => self.quotas.spend(classified, now),
+            true => Ok(None),
+            false => {
+                (policy.check_scope(classified)).and_then(|()| self.quotas.spend(classified, now))
+            }
         };
-        let checked = spent.and_then(|()| {
+        let mut tab = None;
+        let checked = spent.and_then(|opened| {
+            tab = opened;
             let is_busy = || gate.is_contended() || self.brownout(policy, route) > 0;
             is_guaranteed = gates.floors.take(now, classified, is_busy)?;
             if is_guaranteed {
@@ -220,6 +251,7 @@ impl Engine {
             asks_for_session: route.session.unwrap_or(demand.session),
             is_session,
             observed,
+            tab,
             observes,
             is_guaranteed,
             brownout,
@@ -228,15 +260,20 @@ impl Engine {
             ..Passage::default()
         };
         let pool = route.pool.and_then(|pool| policy.pools().get(pool));
+        let mut is_contended = gate.is_contended();
         if let Some(pool) = pool.and_then(|pool| position(&gates.pools, &pool.name)) {
             passage.onward = Some(std::mem::replace(&mut gate, gates.pools[pool].clone()));
+            is_contended |= gate.is_contended();
+        }
+        if !request.anonymous && listed.is_none() && !is_guaranteed {
+            request.flow = self.standing.flow(scope, request.flow, is_contended, now);
         }
         passage.enter(gate, now, request)
     }
 
     /// For a request that is deferred without asking for a seat.
     pub fn spend_quota(&self, classified: &Classified<'_>) -> Result<(), Refusal> {
-        self.quotas.spend(classified, self.clock.now())
+        self.quotas.spend(classified, self.clock.now()).map(drop)
     }
 
     /// Expires waiters and moves the limits and states on. Returns whether anyone waits: call it
@@ -244,6 +281,7 @@ impl Engine {
     pub fn tick(&self) -> bool {
         let now = self.clock.now();
         self.flows.expire(now);
+        self.standing.expire(now);
         self.quotas.expire(now);
         let mut retired = self.retired.lock();
         retired.retain(|gate| Arc::strong_count(gate) > 1);
@@ -300,6 +338,7 @@ fn guarantee(request: &mut Request, route: &Route) {
     request.class = request.class.min(Class::DirectMessaging);
     request.flow = FlowId(route.index as u64);
     (request.anonymous, request.weight) = (false, FLOOR_WEIGHT);
+    request.min_share = 0.0;
     request.max_wait = route.max_wait.or(Some(FLOOR_WAIT));
 }
 

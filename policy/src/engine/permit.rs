@@ -8,6 +8,7 @@ use super::shared::Shared;
 use crate::budget::Held;
 use crate::gate::Seat;
 use crate::limit::Outcome;
+use crate::quota::Tab;
 use crate::refusal::Refusal;
 use crate::scope::FlowId;
 
@@ -21,6 +22,7 @@ pub struct Permit {
     pub(super) observed: Option<Refusal>,
     /// The memory that its route declares.
     pub(super) held: Option<Held>,
+    pub(super) tab: Option<Box<Tab>>,
     pub(super) is_guaranteed: bool,
     discount: Duration,
 }
@@ -33,6 +35,7 @@ impl Permit {
             pool: None,
             observed: None,
             held: None,
+            tab: None,
             is_guaranteed: false,
             discount: Duration::ZERO,
         }
@@ -52,6 +55,13 @@ impl Permit {
     /// Leaves time spent waiting on the client out of the latency. It still counts as seat-time.
     pub fn discount(&mut self, span: Duration) {
         self.discount = self.discount.saturating_add(span);
+    }
+
+    /// Counts bytes of either body against the request's quotas.
+    pub fn moved(&self, bytes: usize) {
+        if let Some(tab) = &self.tab {
+            tab.moved(bytes, self.gate.now());
+        }
     }
 
     /// The work goes on for nobody.

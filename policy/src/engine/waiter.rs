@@ -10,6 +10,7 @@ use super::{Admission, Permit};
 use crate::budget::{Budgets, Costs};
 use crate::class::Class;
 use crate::gate::{Request, Seat, Verdict};
+use crate::quota::Tab;
 use crate::refusal::Refusal;
 use crate::time::Moment;
 
@@ -24,6 +25,7 @@ pub(super) struct Passage {
     /// The route says that it is a session from the start, as a long poll is.
     pub is_session: bool,
     pub observed: Option<Refusal>,
+    pub tab: Option<Box<Tab>>,
     pub observes: bool,
     pub is_guaranteed: bool,
     /// The level that the policy or a sensor imposes.
@@ -54,6 +56,7 @@ impl Passage {
             return self.enter(onward, now, request);
         }
         (permit.pool, permit.observed) = (self.pool, self.observed);
+        permit.tab = self.tab;
         permit.is_guaranteed = self.is_guaranteed;
         permit.seat.brownout = permit.seat.brownout.max(self.brownout);
         if let Some((budgets, costs, class)) = self.costs.as_deref() {

@@ -151,9 +151,18 @@ impl Lane {
         self.waiters_of(flow).next_back()
     }
 
-    /// The oldest waiter of the longest flow.
-    pub fn longest(&self) -> Option<usize> {
-        self.oldest(FlowId(self.by_length.last()?.2))
+    /// The oldest waiter of the longest flow that is not spared at its length, if any is not.
+    pub fn longest(&self, is_spared: impl Fn(FlowId, usize) -> bool) -> Option<usize> {
+        let mut flows = self.by_length.iter().rev();
+        let unspared = flows.find(|(length, _, flow)| !is_spared(FlowId(*flow), *length));
+        self.oldest(FlowId(unspared.or(self.by_length.last())?.2))
+    }
+
+    /// Cancels the debt of a flow that is served out of turn. Its tag would otherwise drag the
+    /// virtual time along, and put every newcomer behind all that wait.
+    pub fn forgive(&mut self, now: Moment, id: FlowId) {
+        let virtual_time = self.virtual_time;
+        self.update(now, id, 1, |flow| flow.used = flow.used.min(virtual_time));
     }
 
     pub fn push(&mut self, now: Moment, id: FlowId, weight: u32, order: u64, slot: usize) {

@@ -4,7 +4,9 @@
 //! the lanes share seat-time by the weight of their active flows, as if they were one, except that
 //! the anonymous lane never weighs more than [`CROWD_WEIGHT`].
 
+use super::Request;
 use super::fair::Lane;
+use super::minimum::Minimums;
 use crate::time::Moment;
 
 const CROWD_WEIGHT: f64 = 8.0;
@@ -16,6 +18,9 @@ pub(super) struct Line {
     /// Weighted seat-time that the named lane has had beyond the other, since both began to wait.
     lead: f64,
     metered_until: Moment,
+    minimums: Minimums,
+    /// How long a seat was usually held when one was last handed out, in seconds.
+    seat_time: f64,
     /// Seat-time that higher classes owe this one, in seconds.
     pub credit: f64,
 }
@@ -52,6 +57,11 @@ impl Line {
         } else {
             self.lead += self.imbalance() * (now - self.metered_until).as_secs_f64();
         }
+        if !self.minimums.is_empty() {
+            let (seconds, seats) = ((now - self.metered_until).as_secs_f64(), self.held());
+            let load = |flow| self.named.load(flow);
+            self.minimums.meter(seconds, seats, self.seat_time, load);
+        }
         self.metered_until = now;
         if anonymous {
             &mut self.anonymous
@@ -62,21 +72,47 @@ impl Line {
 
     /// The waiter whose turn it is. `seat_time` is how long a seat is usually held, in seconds.
     pub fn next(&self, seat_time: f64) -> Option<usize> {
+        let load = |flow| self.named.load(flow);
+        if let Some(flow) = self.minimums.owed(self.held(), seat_time, load) {
+            return self.named.oldest(flow);
+        }
         match (self.named.next(), self.anonymous.next()) {
             (Some(_), Some(slot)) if self.lead + self.imbalance() * seat_time > 0.0 => Some(slot),
             (named, anonymous) => named.or(anonymous),
         }
     }
 
-    /// Whether the anonymous lane has the more waiters for its weight.
-    pub fn anonymous_is_longer(&self) -> bool {
+    /// To be called once `request` waits.
+    pub fn enrol(&mut self, request: &Request) {
+        self.minimums.enrol(request);
+    }
+
+    /// To be called before the waiter that [`Line::next`] chose is seated.
+    pub fn chose(&mut self, now: Moment, request: &Request, seat_time: f64) {
+        self.seat_time = seat_time;
+        let load = |flow| self.named.load(flow);
+        if self.minimums.owed(self.held(), seat_time, load) == Some(request.flow) {
+            self.lane_mut(now, false).forgive(now, request.flow);
+        }
+    }
+
+    /// The oldest waiter of the longest flow, in the lane with the more waiters for its weight. A
+    /// flow with a minimum share may have that share of the line.
+    pub fn victim(&self) -> Option<usize> {
         let (named, anonymous) = self.weights();
-        self.anonymous.len() as f64 / anonymous > self.named.len() as f64 / named
+        let is_longer = self.anonymous.len() as f64 / anonymous > self.named.len() as f64 / named;
+        let is_spared =
+            |flow, length| length as f64 <= self.minimums.share(flow) * self.len() as f64;
+        self.lane(is_longer).longest(is_spared)
     }
 
     pub fn tick(&mut self, now: Moment) {
         self.named.tick(now);
         self.anonymous.tick(now);
+    }
+
+    fn held(&self) -> u32 {
+        self.named.held() + self.anonymous.held()
     }
 
     fn imbalance(&self) -> f64 {

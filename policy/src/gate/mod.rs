@@ -11,6 +11,7 @@
 mod costs;
 mod fair;
 mod line;
+mod minimum;
 mod observe;
 mod offered;
 mod queue;
@@ -58,6 +59,7 @@ pub(crate) struct Request {
     pub flow: FlowId,
     pub anonymous: bool,
     pub weight: u32,
+    pub min_share: f64,
     pub route: RouteKey,
     pub cost: Option<Duration>,
     pub max_wait: Option<Duration>,

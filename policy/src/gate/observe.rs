@@ -42,7 +42,8 @@ impl Gate {
         let weight = f64::from(request.weight);
         let all =
             self.queue.line(request.class).active_weight() + if held == 0 { weight } else { 0.0 };
-        let share = f64::from(self.seats.within_reach(request.class)) * weight / all;
+        let share = f64::from(self.seats.within_reach(request.class))
+            * (weight / all).max(request.min_share);
         (f64::from(held + 1) > share).then(|| self.no_seat(request.class))
     }
 }

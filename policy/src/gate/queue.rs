@@ -104,6 +104,7 @@ impl Queue {
             order,
             slot,
         );
+        self.lines[request.class.index()].enrol(&request);
         slot
     }
 
@@ -164,6 +165,11 @@ impl Queue {
         self.line(ranked.min()?.1).next(seat_time)
     }
 
+    /// To be called before the waiter that [`Queue::next`] chose is seated.
+    pub fn chose(&mut self, now: Moment, request: &Request, seat_time: f64) {
+        self.lines[request.class.index()].chose(now, request, seat_time);
+    }
+
     /// Accounts for a waiter of `class` that was seated ahead of, or on credit from, other classes.
     pub fn settle(&mut self, class: Class, cost: f64, earns: impl Fn(Class) -> bool) {
         let overtook = Class::ALL[..class.index()]
@@ -208,7 +214,7 @@ impl Queue {
         let line = classes
             .map(|class| self.line(*class))
             .find(|line| line.len() > self.len() / 16)?;
-        line.lane(line.anonymous_is_longer()).longest()
+        line.victim()
     }
 
     pub fn tick(&mut self, now: Moment) {

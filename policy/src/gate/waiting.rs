@@ -73,6 +73,8 @@ impl Gate {
         while let Some((slot, exit)) = self.next_waiter(now)
             && let Some(entry) = self.queue.entry(slot)
         {
+            let seat_time = self.costs.usual_seat_time();
+            self.queue.chose(now, &entry.request, seat_time);
             let seat = self.seat(now, entry.request, Some(entry.modest), None);
             let critical = self.monitor.state() == State::Critical;
             let shed = &self.settings.shed_order;

@@ -7,36 +7,32 @@
 use std::time::Duration;
 
 use super::table::{Address, Table};
-use crate::document::Quota;
-use crate::scope::{Key, ROTATION, Scope};
+use crate::document::Limit;
+use crate::scope::{Key, ROTATION};
 use crate::time::Moment;
 
 pub(super) struct Buckets {
-    pub quota: Quota,
-    /// Nanoseconds that earn one request.
-    interval: u64,
+    limit: Limit,
     current: Table,
     previous: Option<Table>,
     rotates: Moment,
 }
 
-/// One scope's bucket, as it was found.
+/// One subject's bucket, as it was found.
 #[derive(Clone, Copy)]
 pub(super) struct Bucket {
-    address: Address,
-    full_at: u64,
-    /// Until it holds a token. Zero if it does.
-    pub wait: Duration,
+    pub address: Address,
+    /// The nanoseconds until it is full.
+    pub debt: u64,
 }
 
 impl Buckets {
-    pub fn new(quota: Quota, key: Key, now: Moment) -> Self {
+    pub fn new(limit: Limit, table: Table, now: Moment) -> Self {
         Self {
-            quota,
-            interval: interval(&quota),
-            current: Table::new(key),
+            limit,
+            current: table,
             previous: None,
-            rotates: now + period(&quota),
+            rotates: now + period(&limit),
         }
     }
 
@@ -44,69 +40,78 @@ impl Buckets {
         if now >= self.rotates {
             let next = self.current.successor();
             self.previous = Some(std::mem::replace(&mut self.current, next));
-            self.rotates = now + period(&self.quota);
+            self.rotates = now + period(&self.limit);
         }
     }
 
-    pub fn find(&mut self, scope: &Scope, now: Moment) -> Bucket {
+    pub fn find(&mut self, subject: &[u8], now: Moment) -> Bucket {
         self.rotate_if_due(now);
-        let address = self.current.address(scope);
+        let address = self.current.address(subject);
         let before = || {
-            self.previous
-                .as_ref()
-                .and_then(|table| table.full_at(table.address(scope)))
+            let table = self.previous.as_ref()?;
+            table.full_at(table.address(subject))
         };
-        let full_at = self
-            .current
-            .full_at(address)
-            .or_else(before)
-            .unwrap_or(0)
-            .max(now.as_nanos());
-        let slack = self.interval * u64::from(self.quota.burst() - 1);
-        let wait = Duration::from_nanos((full_at - now.as_nanos()).saturating_sub(slack));
+        let full_at = self.current.full_at(address).or_else(before).unwrap_or(0);
         Bucket {
             address,
-            full_at,
-            wait,
+            debt: full_at.saturating_sub(now.as_nanos()),
         }
     }
 
-    /// Takes a token from a bucket that has one, and marks one that has none.
-    pub fn charge(&mut self, bucket: Bucket, now: Moment) {
-        let (interval, refused) = (self.interval, !bucket.wait.is_zero());
-        let full_at = bucket
-            .full_at
-            .saturating_add(if refused { 0 } else { interval });
-        let owed = |full_at: u64| full_at.saturating_sub(now.as_nanos()).div_ceil(interval);
-        self.current.store(bucket.address, full_at, refused, owed);
+    /// Until the bucket holds `amount`, or is full if that is more than it can hold.
+    pub fn wait(&self, bucket: Bucket, amount: u64) -> Duration {
+        let slack = self
+            .limit
+            .nanos_for(self.limit.burst.saturating_sub(amount));
+        Duration::from_nanos(bucket.debt.saturating_sub(slack))
     }
 
-    /// Takes on new numbers. Each scope owes as many requests as before, up to the new burst.
-    pub fn adopt(&mut self, quota: Quota, now: Moment) {
-        if (quota.rate, quota.burst()) == (self.quota.rate, self.quota.burst()) {
+    /// Adds `nanos` to a bucket's debt. One that has `refused` a request is the last to be displaced.
+    pub fn charge(&mut self, bucket: Bucket, nanos: u64, refused: bool, now: Moment) {
+        let (limit, now) = (self.limit, now.as_nanos());
+        let full_at = now.saturating_add(bucket.debt).saturating_add(nanos);
+        let owed = |full_at: u64| limit.amount_in(full_at.saturating_sub(now));
+        if let Some(table) = self.table_of(bucket.address) {
+            table.store(bucket.address, full_at, refused, owed);
+        }
+    }
+
+    /// The debt of a bucket that was found earlier.
+    pub fn debt(&mut self, address: Address, now: Moment) -> u64 {
+        let full_at = self.table_of(address).and_then(|it| it.full_at(address));
+        full_at.unwrap_or(0).saturating_sub(now.as_nanos())
+    }
+
+    fn table_of(&mut self, address: Address) -> Option<&mut Table> {
+        let mut tables = [&mut self.current].into_iter().chain(&mut self.previous);
+        tables.find(|table| table.gave(address))
+    }
+
+    /// Takes on new numbers. Each subject owes as much as before, up to the new burst.
+    pub fn adopt(&mut self, limit: Limit, now: Moment) {
+        if limit == self.limit {
             return;
         }
-        let (old, new, nanos) = (
-            u128::from(self.interval),
-            u128::from(interval(&quota)),
-            now.as_nanos(),
-        );
-        let most = quota.refill_time().as_nanos();
+        let (slower, nanos) = (self.limit.per_second() / limit.per_second(), now.as_nanos());
+        let most = limit.nanos_for(limit.burst);
         for table in self.previous.iter_mut().chain([&mut self.current]) {
             table.retime(nanos, |full_at| {
-                nanos.saturating_add((u128::from(full_at - nanos) * new / old).min(most) as u64)
+                // A hair less, so that rounding cannot cost a whole request.
+                let debt = (full_at - nanos) as f64 * slower * (1.0 - 1e-12);
+                nanos.saturating_add((debt as u64).min(most))
             });
         }
-        self.rotates = now + period(&quota);
-        self.interval = interval(&quota);
-        self.quota = quota;
+        self.rotates = now + period(&limit);
+        self.limit = limit;
     }
 }
 
-fn interval(quota: &Quota) -> u64 {
-    quota.rate.interval().as_nanos() as u64
+/// How long one key lasts.
+pub(super) fn period(limit: &Limit) -> Duration {
+    limit.refill_time().max(ROTATION)
 }
 
-fn period(quota: &Quota) -> Duration {
-    quota.refill_time().max(ROTATION)
+/// An empty table for a quota that counts one name, or any number.
+pub(super) fn table(key: Key, is_for_one: bool) -> Table {
+    Table::new(key, if is_for_one { 1 } else { super::table::SETS })
 }

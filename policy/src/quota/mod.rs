@@ -1,46 +1,69 @@
-//! Token-bucket quotas, for each scope and class.
+//! Quotas: requests, cost units, bytes or concurrency, for each scope or value of a path segment.
+//!
+//! - [`ledger`] finds the quotas that count a request, and charges all of them or none.
+//! - A [`book`] is one quota. A rate is kept in [`buckets`], each key's in a fixed [`table`].
+//! - [`fleet`] shares a quota with other replicas.
 
+mod book;
 mod buckets;
+mod fleet;
+mod ledger;
 mod table;
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 
-use self::buckets::Buckets;
+use self::fleet::Fleet;
+pub use self::fleet::{DEMAND_FADES, LEASE_LASTS, Lease, Report};
+use self::ledger::{Claim, Ledger};
 use crate::class::ClassSet;
 use crate::classify::Classified;
-use crate::document::{Policy, Quota};
+use crate::document::{Limit, Measure, Policy, Quota};
 use crate::refusal::{Code, Refusal, Resource};
 use crate::scope::{Key, ScopeKind};
 use crate::time::Moment;
+
+const EXPIRE_EVERY: Duration = Duration::from_secs(1);
 
 /// What every scope has spent. It outlives any one policy.
 pub struct Quotas {
     /// The pairs of scope and class that some quota counts. Other requests take no lock.
     counted: AtomicU64,
-    ledger: Mutex<Ledger>,
+    /// When to look for what has expired, in nanoseconds.
+    expires: AtomicU64,
+    ledger: Arc<Mutex<Ledger>>,
 }
 
-struct Ledger {
-    quotas: Vec<Buckets>,
-    /// The parent of the next new quota's key.
-    key: Key,
+/// What is left of one of a caller's quotas.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Allowance {
+    pub limit: Limit,
+    pub remaining: u64,
+    /// Until the bucket is full, or if it is empty until it has something.
+    pub reset: Duration,
+}
+
+/// A request's open claims: its bytes are yet to be counted, and its concurrency ends on drop.
+pub struct Tab {
+    ledger: Arc<Mutex<Ledger>>,
+    claims: Vec<Claim>,
 }
 
 impl Quota {
-    /// Whether this quota counts the request. None counts a health check.
-    pub fn counts(&self, request: &Classified) -> bool {
-        self.pairs() & request.pairs() != 0
+    /// Whether this quota counts the request, whoever owns it. None counts a health check.
+    fn counts(&self, request: &Classified) -> bool {
+        let routes = self.route.as_ref();
+        self.pairs() & request.pairs() != 0 && routes.is_none_or(|it| request.routes.has_any(it))
     }
 
     fn pairs(&self) -> u64 {
-        pairs(
-            self.scope,
-            self.class
-                .map_or(ClassSet::ALL, |class| ClassSet::from_iter([class])),
-        )
+        let classes = (self.class).map_or(ClassSet::ALL, |class| ClassSet::from_iter([class]));
+        let kinds = ScopeKind::ALL.iter();
+        let kinds = kinds.filter(|kind| self.scope.is_none_or(|scope| scope == **kind));
+        kinds.fold(0, |all, kind| all | pairs(*kind, classes))
     }
 }
 
@@ -59,98 +82,157 @@ fn pairs(kind: ScopeKind, classes: ClassSet) -> u64 {
     u64::from(classes.bits()) << (u8::BITS * kind as u32)
 }
 
+/// The quotas that count a request: its scope's `own`, and the `general` ones that none replaces.
+pub(crate) fn counting<'q, T>(
+    general: impl Iterator<Item = T>,
+    own: impl Iterator<Item = T> + Clone,
+    request: &Classified,
+    quota: impl Fn(&T) -> &'q Quota + Copy,
+) -> impl Iterator<Item = T> {
+    let replacing = own.clone();
+    let stands = move |general: &T| {
+        let mut own = replacing.clone();
+        !own.any(|own| quota(&own).counts_the_same_as(quota(general)))
+    };
+    let all = general.filter(stands).chain(own);
+    all.filter(move |it| quota(it).counts(request))
+}
+
 impl Quotas {
     pub fn new(policy: &Policy, seed: &[u8; 32], now: Moment) -> Self {
-        let ledger = Ledger {
-            quotas: Vec::new(),
-            key: Key::derive(seed, "quotas"),
-        };
         let quotas = Self {
             counted: AtomicU64::new(0),
-            ledger: Mutex::new(ledger),
+            expires: AtomicU64::new(0),
+            ledger: Arc::new(Mutex::new(Ledger::new(Key::derive(seed, "quotas")))),
         };
         quotas.reload(policy, now);
         quotas
     }
 
-    /// Takes on a policy's quotas. One with the scope and class of an old one keeps what was spent.
+    /// Takes on a policy's quotas. One that counts the same as an old one keeps what was spent.
     pub fn reload(&self, policy: &Policy, now: Moment) {
-        let ledger = &mut *self.ledger.lock();
-        let mut old = std::mem::take(&mut ledger.quotas);
-        let mut unpaired = policy.quotas().to_vec();
-        // A scope can have several quotas, say one a second and one a day: pair the likest first.
-        let likenesses: [fn(&Quota, &Quota) -> bool; 3] = [
-            |a, b| a == b,
-            |a, b| a.rate.per() == b.rate.per(),
-            |_, _| true,
-        ];
-        for alike in likenesses {
-            unpaired.retain(|quota| {
-                let heir =
-                    |old: &Buckets| old.quota.pairs() == quota.pairs() && alike(&old.quota, quota);
-                let Some(at) = old.iter().position(heir) else {
-                    return true;
-                };
-                let mut buckets = old.remove(at);
-                buckets.adopt(*quota, now);
-                ledger.quotas.push(buckets);
-                false
-            });
-        }
-        for quota in unpaired {
-            ledger
-                .quotas
-                .push(Buckets::new(quota, ledger.key.child("quota"), now));
-            ledger.key = ledger.key.next();
-        }
-        let counted = policy
-            .quotas()
-            .iter()
-            .fold(0, |all, quota| all | quota.pairs());
-        self.counted.store(counted, Ordering::Relaxed);
+        self.ledger.lock().reload(policy, now);
+        let counted = policy.quotas().iter().map(Quota::pairs);
+        self.counted.store(counted.fold(0, |a, b| a | b), Relaxed);
     }
 
-    /// Takes a token from every quota that counts the request, or from none.
-    pub fn spend(&self, request: &Classified, now: Moment) -> Result<(), Refusal> {
-        if self.counted.load(Ordering::Relaxed) & request.pairs() == 0 {
-            return Ok(());
+    fn may_count(&self, request: &Classified) -> bool {
+        self.counted.load(Relaxed) & request.pairs() != 0
+    }
+
+    /// Charges every quota that counts the request, or none.
+    pub fn spend(&self, request: &Classified, now: Moment) -> Result<Option<Box<Tab>>, Refusal> {
+        if !self.may_count(request) {
+            return Ok(None);
         }
         let mut ledger = self.ledger.lock();
-        let counting = ledger
-            .quotas
-            .iter_mut()
-            .filter(|buckets| buckets.quota.counts(request));
-        let found: SmallVec<[_; 8]> = counting
-            .map(|buckets| (buckets.find(&request.scope, now), buckets))
-            .collect();
-        let retry_after = found
-            .iter()
-            .map(|(bucket, _)| bucket.wait)
-            .max()
-            .unwrap_or_default();
-        for (bucket, buckets) in found {
-            // On a refusal only the empty buckets are touched, and those lose nothing.
-            if retry_after.is_zero() || !bucket.wait.is_zero() {
-                buckets.charge(bucket, now);
-            }
+        let mut claims = ledger.claims(request);
+        ledger
+            .spend(&claims, request, now)
+            .map_err(|retry_after| Refusal {
+                retry_after,
+                ..Refusal::new(Code::QuotaExceeded, Resource::Quota)
+            })?;
+        claims.retain(|claim| matches!(claim.measure, Measure::Bytes | Measure::Concurrency));
+        Ok((!claims.is_empty()).then(|| {
+            Box::new(Tab {
+                ledger: Arc::clone(&self.ledger),
+                claims: claims.into_vec(),
+            })
+        }))
+    }
+
+    /// Counts the body of a request that has no [`Tab`], because it is stored.
+    pub fn count_bytes(&self, request: &Classified, bytes: usize, now: Moment) {
+        if self.may_count(request) {
+            let ledger = &mut self.ledger.lock();
+            let claims = ledger.claims(request);
+            count_bytes(ledger, &claims, bytes, now);
         }
-        if retry_after.is_zero() {
-            return Ok(());
+    }
+
+    /// What is left of the quotas that are the caller's own.
+    pub fn allowances(&self, request: &Classified, now: Moment) -> Vec<Allowance> {
+        if !self.may_count(request) {
+            return Vec::new();
         }
-        Err(Refusal {
-            retry_after,
-            ..Refusal::new(Code::QuotaExceeded, Resource::Quota)
-        })
+        let mut ledger = self.ledger.lock();
+        let mut claims = ledger.claims(request);
+        claims.dedup_by_key(|claim| claim.book);
+        let allowances = claims.iter().map(|claim| ledger.allowance(claim, now));
+        allowances.flatten().collect()
     }
 
     /// Forgets the keys and buckets whose time is up, also when no request comes.
     pub fn expire(&self, now: Moment) {
-        if self.counted.load(Ordering::Relaxed) != 0 {
-            self.ledger
-                .lock()
-                .quotas
-                .iter_mut()
-                .for_each(|buckets| buckets.rotate_if_due(now));
+        if now.as_nanos() >= self.expires.load(Relaxed) {
+            self.expires.store((now + EXPIRE_EVERY).as_nanos(), Relaxed);
+            self.ledger.lock().expire(now);
+        }
+    }
+
+    /// From now on, quotas with `fleet` are shared with the replicas that have the same `secret`.
+    pub fn join_fleet(&self, secret: &[u8; 32], replicas: u32) {
+        self.ledger.lock().fleet = Some(Fleet::new(secret, replicas));
+    }
+
+    /// A subject that has no lease yet gets an even share among this many.
+    pub fn count_replicas(&self, replicas: u32) {
+        if let Some(fleet) = &mut self.ledger.lock().fleet {
+            fleet.replicas = replicas;
+        }
+    }
+
+    /// The subjects that this replica has, or is asking for, a lease on.
+    pub fn fleet_subjects(&self) -> usize {
+        self.ledger.lock().fleet.as_ref().map_or(0, Fleet::subjects)
+    }
+
+    /// Up to `most` of the reports that are due. Each must be [settled](Self::settle).
+    pub fn reports(&self, most: usize, now: Moment) -> Vec<Report> {
+        let Ledger { fleet, books, .. } = &mut *self.ledger.lock();
+        let fleet = fleet.as_mut();
+        fleet.map_or_else(Vec::new, |fleet| fleet.reports(books, most, now))
+    }
+
+    /// Takes the store's answers, in the reports' order. A report without one is made again.
+    pub fn settle(&self, reports: &[Report], leases: &[Lease], now: Moment) {
+        let Ledger { fleet, books, .. } = &mut *self.ledger.lock();
+        if let Some(fleet) = fleet {
+            for (index, report) in reports.iter().enumerate() {
+                fleet.settle(books, report, leases.get(index).copied(), now);
+            }
+        }
+    }
+}
+
+fn count_bytes(ledger: &mut Ledger, claims: &[Claim], bytes: usize, now: Moment) {
+    for claim in claims {
+        if claim.measure == Measure::Bytes && bytes > 0 {
+            ledger.add(claim, bytes as u64, now);
+        }
+    }
+}
+
+impl Tab {
+    fn has(&self, measure: Measure) -> bool {
+        self.claims.iter().any(|claim| claim.measure == measure)
+    }
+
+    /// Counts bytes of either body. A bucket may go into debt for them.
+    pub fn moved(&self, bytes: usize, now: Moment) {
+        if self.has(Measure::Bytes) {
+            count_bytes(&mut self.ledger.lock(), &self.claims, bytes, now);
+        }
+    }
+}
+
+impl Drop for Tab {
+    fn drop(&mut self) {
+        for claim in &self.claims {
+            if claim.measure == Measure::Concurrency {
+                self.ledger.lock().release(claim);
+            }
         }
     }
 }

@@ -7,10 +7,10 @@
 
 use std::cmp::Reverse;
 
-use crate::scope::{Key, Scope};
+use crate::scope::Key;
 
 const WAYS: usize = 8;
-const SETS: usize = 8192;
+pub(super) const SETS: usize = 8192;
 
 /// The low bit of a slot's tag. It marks a scope that has been refused.
 const REFUSED: u64 = 1;
@@ -21,33 +21,45 @@ type Slot = [u64; 2];
 
 pub(super) struct Table {
     key: Key,
+    /// How many keys came before.
+    generation: u32,
     sets: Vec<[Slot; WAYS]>,
 }
 
 /// Where a scope belongs in one table.
 #[derive(Clone, Copy)]
 pub(super) struct Address {
+    generation: u32,
     set: usize,
     tag: u64,
 }
 
 impl Table {
-    pub fn new(key: Key) -> Self {
+    pub fn new(key: Key, sets: usize) -> Self {
         Self {
             key,
-            sets: vec![[[0; 2]; WAYS]; SETS],
+            generation: 0,
+            sets: vec![[[0; 2]; WAYS]; sets],
         }
     }
 
     /// An empty table under the next key.
     pub fn successor(&self) -> Self {
-        Self::new(self.key.next())
+        Self {
+            generation: self.generation.wrapping_add(1),
+            ..Self::new(self.key.next(), self.sets.len())
+        }
     }
 
-    pub fn address(&self, scope: &Scope) -> Address {
-        let hash = self.key.hash(scope);
+    pub fn gave(&self, address: Address) -> bool {
+        self.generation == address.generation
+    }
+
+    pub fn address(&self, subject: &[u8]) -> Address {
+        let hash = self.key.hash_bytes(subject);
         Address {
-            set: (hash >> 32) as usize % SETS,
+            generation: self.generation,
+            set: (hash >> 32) as usize % self.sets.len(),
             tag: hash | REFUSED,
         }
     }
@@ -59,7 +71,7 @@ impl Table {
         slot.map(|[_, full_at]| *full_at)
     }
 
-    /// `owed` turns a slot's moment into the whole requests that it owes now.
+    /// `owed` turns a slot's moment into the whole amount that it owes now.
     pub fn store(
         &mut self,
         address: Address,

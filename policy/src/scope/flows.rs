@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 
-use super::{Key, Scope, ScopeKind};
+use super::{Key, Scope};
 use crate::time::Moment;
 
-/// How long the flows of anonymous clients and relationships keep their numbers.
+/// How long the flows of scopes that may be people keep their numbers.
 pub const ROTATION: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,8 +36,9 @@ impl Flows {
         }
     }
 
-    pub fn id(&self, scope: &Scope, now: Moment) -> FlowId {
-        if !matches!(scope.kind(), ScopeKind::Anonymous | ScopeKind::Relationship) {
+    /// For a scope that `is_personal`, the number changes with the key.
+    pub fn id(&self, scope: &Scope, is_personal: bool, now: Moment) -> FlowId {
+        if !is_personal {
             return FlowId(self.lasting.hash(scope));
         }
         self.expire(now);
@@ -60,7 +61,7 @@ impl Flows {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::scope::network;
+    use crate::scope::{ScopeKind, network};
 
     fn client(address: &str) -> Scope<'static> {
         Scope::Anonymous(network(address.parse().unwrap()))
@@ -71,7 +72,12 @@ mod tests {
         let start = Moment::default();
         let flows = Flows::new(&[1; 32], start);
         let tenant = Scope::Named(ScopeKind::Tenant, b"acme");
-        let ids = |now| (flows.id(&client("192.0.2.1"), now), flows.id(&tenant, now));
+        let ids = |now| {
+            (
+                flows.id(&client("192.0.2.1"), true, now),
+                flows.id(&tenant, false, now),
+            )
+        };
         let first = ids(start);
         assert_eq!(ids(start + ROTATION / 2), first);
         let later = ids(start + ROTATION);
@@ -83,7 +89,7 @@ mod tests {
     fn one_subscribers_addresses_are_one_flow() {
         let now = Moment::default();
         let flows = Flows::new(&[1; 32], now);
-        let id = |address| flows.id(&client(address), now);
+        let id = |address| flows.id(&client(address), true, now);
         assert_eq!(id("2001:db8:0:100::1"), id("2001:db8:0:1ff:abcd::2"));
         assert_ne!(id("2001:db8:0:100::1"), id("2001:db8:0:200::1"));
         assert_eq!(id("::ffff:192.0.2.1"), id("192.0.2.1"));
@@ -93,7 +99,8 @@ mod tests {
     #[test]
     fn flows_differ_by_kind_and_by_process() {
         let now = Moment::default();
-        let id = |seed, kind| Flows::new(&[seed; 32], now).id(&Scope::Named(kind, b"acme"), now);
+        let id =
+            |seed, kind| Flows::new(&[seed; 32], now).id(&Scope::Named(kind, b"acme"), false, now);
         assert_ne!(id(1, ScopeKind::Tenant), id(1, ScopeKind::Service));
         assert_ne!(id(1, ScopeKind::Tenant), id(2, ScopeKind::Tenant));
     }

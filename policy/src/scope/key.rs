@@ -1,8 +1,5 @@
 //! The in-memory keys under which scopes are hashed.
 
-use std::hash::Hasher;
-use std::net::IpAddr;
-
 use sha2::{Digest, Sha256};
 use siphasher::sip::SipHasher13;
 
@@ -34,14 +31,11 @@ impl Key {
         self.child("next")
     }
 
+    pub fn hash_bytes(&self, bytes: &[u8]) -> u64 {
+        self.hasher.hash(bytes)
+    }
+
     pub fn hash(&self, scope: &Scope) -> u64 {
-        let mut hasher = self.hasher;
-        hasher.write_u8(scope.kind() as u8);
-        match scope {
-            Scope::Named(_, name) => hasher.write(name),
-            Scope::Anonymous(IpAddr::V4(network)) => hasher.write(&network.octets()),
-            Scope::Anonymous(IpAddr::V6(network)) => hasher.write(&network.octets()),
-        }
-        hasher.finish()
+        self.hash_bytes(&scope.to_bytes())
     }
 }

@@ -2,11 +2,22 @@
 
 mod flows;
 mod key;
+mod proof;
+mod recent;
+mod standing;
+mod verify;
 
 use std::net::{IpAddr, Ipv6Addr};
 
+use smallvec::SmallVec;
+
 pub use self::flows::{FlowId, Flows, ROTATION};
 pub(crate) use self::key::Key;
+pub use self::proof::Shown;
+pub use self::recent::Recent;
+pub(crate) use self::standing::Standing;
+pub use self::verify::UNVERIFIED;
+pub(crate) use self::verify::Verifications;
 
 use crate::classify::Facts;
 use crate::document::Policy;
@@ -38,7 +49,21 @@ impl Scope<'_> {
             Self::Anonymous(_) => ScopeKind::Anonymous,
         }
     }
+
+    /// Equal only for equal scopes. To be hashed.
+    pub(crate) fn to_bytes(self) -> ScopeBytes {
+        let mut bytes = ScopeBytes::from_slice(&[self.kind() as u8]);
+        match self {
+            Self::Named(_, name) => bytes.extend_from_slice(name),
+            Self::Anonymous(IpAddr::V4(network)) => bytes.extend_from_slice(&network.octets()),
+            Self::Anonymous(IpAddr::V6(network)) => bytes.extend_from_slice(&network.octets()),
+        }
+        bytes
+    }
 }
+
+/// On the stack for any usual name.
+pub(crate) type ScopeBytes = SmallVec<[u8; 96]>;
 
 /// What one subscriber controls: an IPv4 address, or an IPv6 /56.
 pub fn network(address: IpAddr) -> IpAddr {
@@ -48,27 +73,32 @@ pub fn network(address: IpAddr) -> IpAddr {
     }
 }
 
-/// The request's scope, and whether a scope's header was ignored because of who sent it.
-pub(crate) fn read<'a>(policy: &Policy, facts: &Facts<'a>) -> (Scope<'a>, bool) {
+/// The scope that trusted peers' headers give a request, all the kinds that they name, and whether
+/// such a header was ignored because of who sent it.
+pub(crate) fn read<'a>(policy: &Policy, facts: &Facts<'a>) -> (Scope<'a>, Shown, bool) {
     let peer = facts.peer.to_canonical();
-    let mut ignored = false;
+    let (mut scope, mut shown, mut ignored) = (None, Shown::default(), false);
     for (kind, source) in policy.scopes() {
         // The last line is the nearest hop's, should it append where it ought to overwrite.
-        let line = facts
-            .headers
-            .get_all(&source.header.0)
-            .into_iter()
-            .next_back();
-        let Some(name) = line
+        let header = source.header.as_ref();
+        let Some(name) = header
+            .and_then(|header| facts.headers.get_all(&header.0).into_iter().next_back())
             .map(|line| line.as_bytes().trim_ascii())
             .filter(|name| !name.is_empty())
         else {
             continue;
         };
-        if source.from.iter().any(|network| network.0.contains(&peer)) {
-            return (Scope::Named(kind, name), ignored);
+        if source
+            .peers()
+            .iter()
+            .any(|network| network.0.contains(&peer))
+        {
+            scope.get_or_insert(Scope::Named(kind, name));
+            shown.insert(kind);
+        } else {
+            ignored |= scope.is_none();
         }
-        ignored = true;
     }
-    (Scope::Anonymous(network(facts.client)), ignored)
+    let anonymous = || Scope::Anonymous(network(facts.client));
+    (scope.unwrap_or_else(anonymous), shown, ignored)
 }

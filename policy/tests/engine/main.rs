@@ -7,5 +7,6 @@ mod properties;
 mod queues;
 mod reloads;
 mod rig;
+mod scopes;
 mod seats;
 mod states;

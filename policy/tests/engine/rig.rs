@@ -19,7 +19,9 @@ pub fn policy(settings: &str) -> Policy {
     let text = format!(
         "service: test
 version: 1
-scopes: {{tenant: {{header: X-Tenant, from: [127.0.0.0/8]}}}}
+scopes:
+  tenant: {{header: X-Tenant, from: [127.0.0.0/8]}}
+  federation_peer: {{header: X-Peer, from: [127.0.0.0/8]}}
 pools: {{reports: {{concurrency: 2}}}}
 routes:
   - {{name: revoke, match: {{prefix: /revoke}}, class: critical_security}}
@@ -81,11 +83,21 @@ impl Rig {
         }
     }
 
-    /// A `who` that is an address is an anonymous client, and any other is a tenant.
+    /// The same, with one tick.
+    pub fn jump(&self, millis: u64) {
+        self.clock.0.fetch_add(millis, Ordering::Relaxed);
+        self.engine.tick();
+    }
+
+    /// A `who` is an anonymous client's address, `peer:` and a name, or else a tenant.
     pub fn ask_under(&self, policy: &Policy, who: &str, path: &str, demand: Demand) -> Admission {
         let (mut headers, peer) = (HeaderMap::new(), IpAddr::V4(Ipv4Addr::LOCALHOST));
         let client = who.parse().unwrap_or_else(|_| {
-            headers.insert("x-tenant", who.parse().unwrap());
+            let is_peer = who.starts_with("peer:");
+            headers.insert(
+                if is_peer { "x-peer" } else { "x-tenant" },
+                who.parse().unwrap(),
+            );
             peer
         });
         let facts = Facts {

@@ -3,11 +3,11 @@ use tidegate_policy::document::{Policy, bump};
 
 use crate::request::policy;
 
-fn changes(old: &str, new: &str) -> Vec<Change> {
+pub fn changes(old: &str, new: &str) -> Vec<Change> {
     diff(&policy(old), &policy(new))
 }
 
-fn weakens(old: &str, new: &str) -> bool {
+pub fn weakens(old: &str, new: &str) -> bool {
     changes(old, new)
         .iter()
         .any(|change| change.weakens.is_some())

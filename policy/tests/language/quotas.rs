@@ -9,10 +9,10 @@ use tidegate_policy::time::Moment;
 
 use crate::request::{Request, get, policy};
 
-struct Meter {
-    policy: Policy,
-    quotas: Quotas,
-    now: Moment,
+pub struct Meter {
+    pub policy: Policy,
+    pub quotas: Quotas,
+    pub now: Moment,
 }
 
 fn with_quotas(quotas: &str) -> Policy {
@@ -24,13 +24,17 @@ quotas: [{quotas}]"
     ))
 }
 
-fn tenant(name: &str) -> Request {
+pub fn tenant(name: &str) -> Request {
     get("/").header("x-tenant", name)
 }
 
 impl Meter {
     fn new(quotas: &str) -> Self {
-        let (policy, now) = (with_quotas(quotas), Moment::from_nanos(1 << 60));
+        Self::under(with_quotas(quotas))
+    }
+
+    pub fn under(policy: Policy) -> Self {
+        let now = Moment::from_nanos(1 << 60);
         Self {
             quotas: Quotas::new(&policy, &[7; 32], now),
             policy,
@@ -43,18 +47,19 @@ impl Meter {
         self.quotas.reload(&self.policy, self.now);
     }
 
-    fn wait(&mut self, time: Duration) {
+    pub fn wait(&mut self, time: Duration) {
         self.now = self.now + time;
         self.quotas.expire(self.now);
     }
 
-    fn spend(&self, request: &Request) -> Result<(), Refusal> {
+    pub fn spend(&self, request: &Request) -> Result<(), Refusal> {
         self.quotas
             .spend(&self.policy.classify(&request.facts()), self.now)
+            .map(drop)
     }
 
     /// How many pass before the first refusal, up to 1,000.
-    fn drain(&self, request: &Request) -> usize {
+    pub fn drain(&self, request: &Request) -> usize {
         (0..1000)
             .take_while(|_| self.spend(request).is_ok())
             .count()

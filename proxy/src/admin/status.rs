@@ -35,6 +35,7 @@ pub struct Status {
     pub pools: Vec<GateSnapshot>,
     pub budgets: Vec<BudgetSnapshot>,
     pub deferral: Option<crate::deferral::Figures>,
+    pub fleet: Option<crate::fleet::Status>,
 }
 
 #[derive(Serialize)]
@@ -91,6 +92,7 @@ impl Status {
             pools: snapshot.pools,
             budgets: snapshot.budgets,
             deferral: service.deferral.figures(),
+            fleet: service.fleet.as_ref().map(|store| store.status()),
         };
         status.advice = advice::give(&status);
         status

@@ -4,6 +4,7 @@ pub mod http1;
 pub mod http2;
 pub mod pace;
 pub mod problem;
+pub mod rate_limit;
 
 use std::future::poll_fn;
 use std::task::{Context, Poll};

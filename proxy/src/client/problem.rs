@@ -32,6 +32,9 @@ impl Problem {
             Self::Refused(refusal) if refusal.code == Code::QuotaExceeded => {
                 StatusCode::TOO_MANY_REQUESTS
             }
+            Self::Refused(refusal) if refusal.code == Code::ScopeInvalid => {
+                StatusCode::UNAUTHORIZED
+            }
             Self::Refused(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Malformed(_) => StatusCode::BAD_REQUEST,
             Self::HeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
@@ -63,6 +66,9 @@ impl Problem {
             Self::Refused(refusal) if refusal.code == Code::QuotaExceeded => {
                 "too many requests were sent; try again shortly"
             }
+            Self::Refused(refusal) if refusal.code == Code::ScopeInvalid => {
+                "this needs a valid credential"
+            }
             Self::Refused(_) => "the service is busy; try again shortly",
             Self::Malformed(cause) => cause,
             Self::HeadTooLarge => "the head is over 64 KiB or 256 fields",
@@ -78,6 +84,7 @@ impl Problem {
     fn grpc_status(self) -> &'static [u8] {
         match self.status() {
             StatusCode::TOO_MANY_REQUESTS => b"8", // RESOURCE_EXHAUSTED
+            StatusCode::UNAUTHORIZED => b"16",     // UNAUTHENTICATED
             StatusCode::GATEWAY_TIMEOUT | StatusCode::REQUEST_TIMEOUT => b"4", // DEADLINE_EXCEEDED
             StatusCode::SERVICE_UNAVAILABLE | StatusCode::BAD_GATEWAY => b"14", // UNAVAILABLE
             _ => b"13",                            // INTERNAL
@@ -86,7 +93,9 @@ impl Problem {
 
     fn retry_after_secs(self) -> Option<u64> {
         match self {
-            Self::Refused(refusal) => Some(coarsen(refusal.retry_after)),
+            Self::Refused(refusal) if refusal.code != Code::ScopeInvalid => {
+                Some(coarsen(refusal.retry_after))
+            }
             _ => None,
         }
     }
@@ -109,6 +118,16 @@ impl Problem {
 
     /// Answers in the form that the client can read. `request` is absent if it was unreadable.
     pub fn send(self, client: &mut impl Client, request: Option<&Request>) {
+        self.send_with(client, request, |_| {});
+    }
+
+    /// The same, with `more` fields.
+    pub fn send_with(
+        self,
+        client: &mut impl Client,
+        request: Option<&Request>,
+        more: impl FnOnce(Emit<'_>),
+    ) {
         let headers = request.map(|request| &request.head.headers);
 
         let grpc = headers.filter(|headers| fields::has_content_type(headers, "application/grpc"));
@@ -117,6 +136,7 @@ impl Problem {
                 emit(b"Content-Type", content_type.as_bytes());
                 emit(b"Cache-Control", b"no-store");
                 self.emit_grpc_status(emit);
+                more(emit);
                 allow_origin(request, emit);
             });
             return;
@@ -143,6 +163,10 @@ impl Problem {
                         itoa::Buffer::new().format(seconds).as_bytes(),
                     );
                 }
+                if self.status() == StatusCode::UNAUTHORIZED {
+                    emit(b"WWW-Authenticate", b"Bearer");
+                }
+                more(emit);
                 allow_origin(request, emit);
             },
         );
@@ -186,7 +210,7 @@ pub fn allow_origin(request: Option<&Request>, emit: Emit<'_>) {
 }
 
 const EXPOSED_FIELDS: &[u8] =
-    b"Retry-After, Location, Tidegate-Brownout, grpc-status, grpc-message";
+    b"Retry-After, RateLimit, RateLimit-Policy, Location, Tidegate-Brownout, grpc-status, grpc-message";
 
 /// Whole seconds, never early, and spread so that refused clients do not return together.
 fn coarsen(earliest: Duration) -> u64 {

@@ -14,7 +14,9 @@ use crate::clock::SteadyClock;
 use crate::config::address::{Host, Place};
 use crate::config::{Config, Limits};
 use crate::control::{self, Orders};
+use crate::credentials::Credentials;
 use crate::deferral::{self, Deferral};
+use crate::fleet;
 use crate::handover::{self, Predecessor, Sockets};
 use crate::listen::Door;
 use crate::listen::doors::Doors;
@@ -76,7 +78,11 @@ fn serve(
     let deferral = Deferral::new(store, config.rollout.state_dir.as_deref(), control.control);
     let deferral = Arc::new(deferral.map_err(|cause| miette!("{cause}"))?);
     let (configured, stores) = (upstreams.clone(), Arc::clone(&deferral));
+    let credentials = Credentials::new(&config.credentials, config.tls.asks_for_certificates())?;
+    let credentials = Arc::new(credentials);
+    let verifies = Arc::clone(&credentials);
     let vet = move |policy: &_| {
+        verifies.provide_for(policy)?;
         service::upstreams_of(policy, &configured)?;
         stores.provide_for(policy)
     };
@@ -85,6 +91,7 @@ fn serve(
         .map(|(socket, _)| socket.place.to_string())
         .collect();
     let (rollout, policy) = Rollout::start(&config.rollout, &listeners, vet)?;
+    let fleet = fleet::Store::new(config.fleet.clone(), policy.service())?;
     let mut seed = [0; 32];
     getrandom::fill(&mut seed)
         .map_err(|error| miette!("the system gives no random bytes: {error}"))?;
@@ -97,6 +104,8 @@ fn serve(
         upstreams,
         TrustedProxies(trusted.collect()),
         deferral,
+        credentials,
+        fleet,
     );
     let service = Arc::new(service.map_err(|cause| miette!("{cause}"))?);
     let roster = Roster::new(bounds(&config.limits, descriptors));
@@ -121,6 +130,8 @@ fn serve(
             Arc::clone(&service),
             Arc::clone(&roster),
         ));
+        service.credentials.start().await;
+        fleet::start(&service);
         service.deferral.start(&service);
         let orders = Orders::new(control_socket).into_diagnostic()?;
         for (socket, uses_tls) in &entrances {

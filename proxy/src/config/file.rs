@@ -70,7 +70,7 @@ fn flags_of(arg: &Arg, value: &Value, folder: &Path) -> Result<Vec<OsString>> {
     let flag = format!("--{}", arg.get_long().unwrap_or_default());
     let values = match value {
         // `upstream: {media: [a, b]}` is `--upstream media=a,b`.
-        Value::Object(named) if arg.get_id() == "upstream" => {
+        Value::Object(named) if ["upstream", "jwks"].contains(&arg.get_id().as_str()) => {
             let entry = |(name, list)| Ok(format!("{name}={}", scalars(list)?.join(",")));
             named.iter().map(entry).collect::<Result<_>>()?
         }
@@ -86,8 +86,11 @@ fn flags_of(arg: &Arg, value: &Value, folder: &Path) -> Result<Vec<OsString>> {
     let is_path = arg.get_value_parser().type_id() == std::any::TypeId::of::<PathBuf>();
     let with_value = |value: String| {
         let mut flag = OsString::from(format!("{flag}="));
+        let (name, place) = crate::credentials::name_and_place(&value);
         flag.push(if is_path {
             folder.join(value)
+        } else if arg.get_id() == "jwks" && !place.contains("://") {
+            format!("{name}={}", folder.join(place).display()).into()
         } else {
             value.into()
         });

@@ -10,7 +10,7 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 
 use self::address::{Listen, NamedTargets, Networks, Place};
-use crate::{admin, listen, logging, rollout, upstream};
+use crate::{admin, credentials, fleet, listen, logging, rollout, upstream};
 
 #[derive(Debug, clap::Args)]
 #[group(id = "run")]
@@ -77,6 +77,12 @@ pub struct Config {
 
     #[command(flatten)]
     pub upstream_tls: upstream::dial::Options,
+
+    #[command(flatten)]
+    pub credentials: credentials::Options,
+
+    #[command(flatten)]
+    pub fleet: fleet::Options,
 
     #[command(flatten)]
     pub limits: Limits,

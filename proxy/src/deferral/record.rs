@@ -10,7 +10,7 @@ use http::{HeaderValue, Version, header};
 use pingora_http::RequestHeader;
 use serde::{Deserialize, Serialize};
 use tidegate_policy::deferral::Id;
-use tidegate_policy::scope::Scope;
+use tidegate_policy::scope::{Scope, ScopeKind};
 
 use crate::client::Request;
 use crate::request::Origin;
@@ -106,6 +106,13 @@ impl<'a> Record<'a> {
 
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
         postcard::from_bytes(bytes).ok()
+    }
+
+    /// The inverse of [`scope_name`]. `None` for an anonymous request.
+    pub fn named_scope(&self) -> Option<(ScopeKind, &'a [u8])> {
+        let (kind, name) = self.scope.split_at(memchr::memchr(b' ', self.scope)?);
+        let kind = str::from_utf8(kind).ok()?.parse().ok()?;
+        (kind != ScopeKind::Anonymous).then_some((kind, name.get(1..)?))
     }
 
     /// For an operator's eyes: without the query, which may hold credentials.

@@ -11,6 +11,7 @@ use super::record::Record;
 use crate::client::problem::Problem;
 use crate::client::{Client, Head};
 use crate::clock::Alarm;
+use crate::credentials::Known;
 use crate::request::{self, Origin};
 use crate::service::Service;
 use crate::transport::fields::Emit;
@@ -25,7 +26,8 @@ pub async fn deliver(service: Arc<Service>, id: Id, bytes: Bytes) -> Verdict {
     else {
         return Verdict::Dead(Cause::Damaged, None);
     };
-    let origin = Origin::new(record.peer, record.tls, &service.trusted_proxies);
+    let mut origin = Origin::new(record.peer, record.tls, &service.trusted_proxies);
+    origin.known = Known::Stored(record.named_scope().map(|(kind, name)| (kind, name.into())));
     let mut client = StoredClient {
         frames: record.frames(&bytes).into_iter(),
         answer: None,

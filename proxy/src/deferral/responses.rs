@@ -7,6 +7,7 @@ use tidegate_policy::deferral::Id;
 use super::call::{Call, Fate, Reply};
 use super::{Deferral, NO_ROOM};
 use crate::client::problem::{self, Problem};
+use crate::client::rate_limit::RateLimit;
 use crate::client::{Client, Request, respond};
 
 const STATUS_PATH: &str = "/.tidegate/deferred/";
@@ -21,8 +22,15 @@ struct Page<'a> {
     fate: Fate,
 }
 
-pub fn accepted(client: &mut impl Client, request: &Request, id: Id) {
-    send(client, request, StatusCode::ACCEPTED, id, Fate::Waiting);
+pub fn accepted(client: &mut impl Client, request: &Request, id: Id, rate_limit: &RateLimit) {
+    send(
+        client,
+        request,
+        StatusCode::ACCEPTED,
+        id,
+        Fate::Waiting,
+        rate_limit,
+    );
 }
 
 impl Deferral {
@@ -40,14 +48,28 @@ impl Deferral {
             return Problem::UnknownDeferral.send(client, Some(request));
         };
         match self.ask(Call::Status(id)).await {
-            Reply::Status(Some(fate)) => send(client, request, StatusCode::OK, id, fate),
+            Reply::Status(Some(fate)) => send(
+                client,
+                request,
+                StatusCode::OK,
+                id,
+                fate,
+                &RateLimit::default(),
+            ),
             Reply::Status(None) => Problem::UnknownDeferral.send(client, Some(request)),
             _ => NO_ROOM.send(client, Some(request)),
         }
     }
 }
 
-fn send(client: &mut impl Client, request: &Request, status: StatusCode, id: Id, fate: Fate) {
+fn send(
+    client: &mut impl Client,
+    request: &Request,
+    status: StatusCode,
+    id: Id,
+    fate: Fate,
+    rate_limit: &RateLimit,
+) {
     let status_url = &format!("{STATUS_PATH}{id}");
     let page = Page {
         id,
@@ -63,6 +85,7 @@ fn send(client: &mut impl Client, request: &Request, status: StatusCode, id: Id,
         if matches!(fate, Fate::Waiting) {
             emit(b"Retry-After", ASK_AFTER_SECONDS);
         }
+        rate_limit.emit(emit);
         problem::allow_origin(Some(request), emit);
     });
 }

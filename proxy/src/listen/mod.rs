@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use pingora_core::listeners::tls::Acceptor;
+use pingora_core::protocols::Ssl;
 use pingora_core::protocols::l4::stream::Stream;
 use tidegate_policy::budget::Budgets;
 use tidegate_policy::refusal::{Code, Refusal, Resource};
@@ -26,6 +27,7 @@ use self::socket::Listener;
 use crate::client::http1::Http1Client;
 use crate::client::problem::Problem;
 use crate::clock::Alarm;
+use crate::credentials::Known;
 use crate::request::Origin;
 use crate::service::Service;
 use crate::transport::wire::Wire;
@@ -152,7 +154,7 @@ impl Door {
                 let source = proxy_protocol::read_source(&mut stream).await;
                 peer = source.map_err(|_| Some("proxy_protocol"))?.unwrap_or(peer);
             }
-            let origin = Origin::new(peer, self.tls.is_some(), trusted);
+            let mut origin = Origin::new(peer, self.tls.is_some(), trusted);
             if !origin.via_trusted_proxy && !member.join_network(peer) {
                 self.turn_away(stream);
                 return Err(None);
@@ -171,6 +173,8 @@ impl Door {
                 .await
                 .map_err(|_| Some("tls"))?;
             member.set_handshaking(false);
+            let certificate = secured.get_ssl().and_then(|tls| tls.peer_certificate_der());
+            origin.known = certificate.map(Known::from_certificate).unwrap_or_default();
             Ok((Wire::new(Box::new(secured)), origin))
         };
         let result = tokio::select! {

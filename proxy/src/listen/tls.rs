@@ -51,6 +51,10 @@ enum ClientAuth {
 }
 
 impl Options {
+    pub fn asks_for_certificates(&self) -> bool {
+        self.tls_client_ca.is_some()
+    }
+
     /// `None` if no certificate is configured.
     pub fn acceptor(&self) -> Result<Option<Arc<ArcSwap<Acceptor>>>> {
         ensure!(

@@ -17,6 +17,7 @@ impl<'a, C: Client> Life<'a, C> {
         let (request, policy) = (self.request, &self.in_force.policy);
         policy.defers(self.classified.route, &request.head.method)
             && !self.is_replay()
+            && policy.check_scope(self.classified).is_ok()
             && !self.classified.health
             && !request.wants_upgrade()
             && !fields::has_content_type(&request.head.headers, "application/grpc")
@@ -52,13 +53,18 @@ impl<'a, C: Client> Life<'a, C> {
             route: self.classified.route.name.clone(),
             record: record.encode().ok_or(problem)?,
         };
+        let (engine, bytes) = (&service.engine, intake.data.len());
         // Its lease now pays for the copy.
         intake.data = bytes::Bytes::new();
         let Reply::Kept(id) = service.deferral.ask(keep).await else {
             return Err(NO_ROOM);
         };
         self.meters.deferred();
-        responses::accepted(self.client, self.request, id);
+        engine
+            .quotas()
+            .count_bytes(self.classified, bytes, engine.now());
+        let rate_limit = self.rate_limit();
+        responses::accepted(self.client, self.request, id, &rate_limit);
         client::deliver(self.client, self.alarm).await;
         Ok(())
     }

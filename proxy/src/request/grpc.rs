@@ -1,10 +1,10 @@
-//! gRPC's deadline header.
+//! gRPC's deadline header, and its status.
 
 use std::time::Duration;
 
-use http::HeaderMap;
+use http::{HeaderMap, StatusCode};
 
-use crate::transport::fields::GRPC_TIMEOUT;
+use crate::transport::fields::{GRPC_STATUS, GRPC_TIMEOUT};
 
 /// The protocol allows eight digits.
 const MAX_VALUE: u32 = 99_999_999;
@@ -40,6 +40,16 @@ pub fn format_timeout(span: Duration) -> String {
         .find(|(count, _)| *count <= MAX_VALUE.into())
         .unwrap_or((MAX_VALUE.into(), 'H'));
     format!("{count}{unit}")
+}
+
+/// The HTTP status that stands for a call's end, as far as it tells of the caller's credential.
+pub fn status(headers: &HeaderMap) -> Option<StatusCode> {
+    Some(match headers.get(&GRPC_STATUS)?.as_bytes() {
+        b"0" => StatusCode::OK,
+        b"7" => StatusCode::FORBIDDEN,
+        b"16" => StatusCode::UNAUTHORIZED,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
+    })
 }
 
 #[cfg(test)]

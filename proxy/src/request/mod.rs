@@ -35,8 +35,10 @@ use self::seat::{Seat, SetBy};
 use self::throttle::Throttle;
 pub use self::trail::Trail;
 use crate::client::problem::Problem;
+use crate::client::rate_limit::RateLimit;
 use crate::client::{self, Client, Request};
 use crate::clock::Alarm;
+use crate::credentials::Proofs;
 use crate::listen::Connection;
 use crate::listen::roster::Member;
 use crate::service::{InForce, Service};
@@ -74,7 +76,7 @@ pub async fn live(
 ) -> Option<Problem> {
     let in_force = service.in_force();
     let headers = &request.head.headers;
-    let classified = in_force.policy.classify(&Facts {
+    let facts = Facts {
         method: &request.head.method,
         host: str::from_utf8(request.host()).unwrap_or_default(),
         target: request.path_and_query(),
@@ -82,7 +84,11 @@ pub async fn live(
         has_body: request.body != Body::None,
         peer: origin.peer,
         client: origin.client(headers, &service.trusted_proxies),
-    });
+    };
+    let (engine, policy) = (&service.engine, &*in_force.policy);
+    let mut classified = policy.classify(&facts);
+    let proofs = (service.credentials).check(engine, policy, &facts, &classified, &origin.known);
+    proofs.apply(&mut classified);
     service
         .hints
         .observe(origin, headers, classified.ignored_scope_header);
@@ -94,6 +100,7 @@ pub async fn live(
         member,
         meters: Trail::new(in_force.meters.of(&classified), arrived, member.is_none()),
         classified: &classified,
+        proofs: &proofs,
         request,
         arrived,
         client,
@@ -103,7 +110,8 @@ pub async fn live(
     // A stored request that finds no room has not been refused: it stays.
     if !life.is_replay() {
         life.meters.problem(problem);
-        problem.send(life.client, Some(request));
+        let rate_limit = life.rate_limit();
+        problem.send_with(life.client, Some(request), |emit| rate_limit.emit(emit));
         client::deliver(life.client, life.alarm).await;
     }
     Some(problem)
@@ -116,6 +124,7 @@ struct Life<'a, C> {
     member: Option<&'a Member>,
     meters: Trail<'a>,
     classified: &'a Classified<'a>,
+    proofs: &'a Proofs,
     request: &'a Request,
     arrived: Instant,
     client: &'a mut C,
@@ -147,6 +156,10 @@ impl<'a, C: Client> Life<'a, C> {
 
     fn is_replay(&self) -> bool {
         self.member.is_none()
+    }
+
+    fn rate_limit(&self) -> RateLimit {
+        RateLimit::of(&self.service.engine, &self.in_force.policy, self.classified)
     }
 
     async fn forward(&mut self, intake: &mut Intake<'a>) -> Result<(), Problem> {
@@ -182,6 +195,7 @@ impl<'a, C: Client> Life<'a, C> {
         };
         self.check_breaker(&permit)?;
         self.meters.admitted(&permit);
+        permit.moved(intake.data.len());
 
         let is_prompt = permit.waited().is_zero() && request.body == Body::None;
         let admitted = if is_prompt {
@@ -206,6 +220,7 @@ impl<'a, C: Client> Life<'a, C> {
         };
         let mut seat = Seat::new(permit, route, upstream, throttle, self.classified.health);
         seat.is_degraded = outbound.degraded.is_some();
+        seat.rate_limit = self.rate_limit();
         let deadlines = [
             route.timeout.map(|span| (admitted + span, SetBy::Route)),
             given_until.map(|until| (until, SetBy::Client)),
@@ -233,6 +248,8 @@ impl<'a, C: Client> Life<'a, C> {
             (Ok(()), _) => {}
         }
         if let Some((status, _)) = progress.response {
+            let verdict = seat.grpc_status.unwrap_or(status);
+            service.credentials.answered(self.proofs, verdict);
             self.meters.responded(status, seat.is_session());
         }
         *intake = Intake::skipped(request, &service.buffers);

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use http::HeaderMap;
 use ipnet::IpNet;
 
+use crate::credentials::Known;
 use crate::transport::fields;
 
 #[derive(Clone, Debug, Default)]
@@ -22,6 +23,7 @@ pub struct Origin {
     pub peer_text: String,
     pub via_trusted_proxy: bool,
     pub tls: bool,
+    pub known: Known,
 }
 
 impl Origin {
@@ -31,6 +33,7 @@ impl Origin {
             peer_text: peer.to_string(),
             via_trusted_proxy: trusted.contains(peer),
             tls,
+            known: Known::Nothing,
         }
     }
 

@@ -144,7 +144,7 @@ impl<C: Client> Relay<'_, '_, C> {
             match &frame {
                 Ok(Frame::Data(data)) => {
                     *streamed += data.len();
-                    self.seat.throttle.moved(NetworkIngress, data.len(), now);
+                    self.seat.moved(NetworkIngress, data.len(), now);
                     self.progress.pace.moved(data.len());
                 }
                 Ok(Frame::End(_)) => self.progress.upload = Upload::Ended,
@@ -188,6 +188,7 @@ impl<C: Client> Relay<'_, '_, C> {
             if let Some(outcome) = failure(response) {
                 self.seat.report(outcome, self.progress.pace.waited());
             }
+            self.seat.note_grpc_status(&response.headers);
             forward_head(self.client, response, body, Some(self.seat));
             self.intake.early_start = None;
             self.progress.response = Some((status, body));
@@ -227,9 +228,14 @@ impl<C: Client> Relay<'_, '_, C> {
             match &frame {
                 Frame::Data(data) => {
                     self.progress.pace.moved(data.len());
-                    self.seat.throttle.moved(NetworkEgress, data.len(), now);
+                    self.seat.moved(NetworkEgress, data.len(), now);
                 }
-                Frame::End(_) => self.progress.downloaded = true,
+                Frame::End(trailers) => {
+                    self.progress.downloaded = true;
+                    if let Some(trailers) = trailers {
+                        self.seat.note_grpc_status(trailers);
+                    }
+                }
             }
             if self.progress.presence != Presence::Gone {
                 self.client.send(frame);

@@ -66,6 +66,9 @@ pub fn forward_head(
                     emit(b"Upgrade", protocol.as_bytes());
                 }
             }
+            if let Some(seat) = seat {
+                seat.rate_limit.emit(emit);
+            }
             emit_brownout(seat.map_or(0, Seat::brownout), emit);
         },
     );

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_policy::document::Route;
+use http::{HeaderMap, StatusCode};
+use tidegate_policy::document::{Dimension, Route};
 use tidegate_policy::engine::{Outcome, Permit};
 use tidegate_policy::upstream::Fault;
 use tokio::time::Instant;
 
 use super::throttle::Throttle;
 use crate::client::problem::Problem;
+use crate::client::rate_limit::RateLimit;
 use crate::upstream::Upstream;
 use crate::upstream::address::Address;
 
@@ -22,6 +24,9 @@ pub struct Seat<'a> {
     pub throttle: Throttle<'a>,
     /// The request was changed, so its response is not the real one.
     pub is_degraded: bool,
+    pub rate_limit: RateLimit,
+    /// What a gRPC response means, whose own status is always 200.
+    pub grpc_status: Option<StatusCode>,
     permit: Permit,
     is_health: bool,
     is_session: bool,
@@ -51,11 +56,24 @@ impl<'a> Seat<'a> {
             deadline: None,
             throttle,
             is_degraded: false,
+            rate_limit: RateLimit::default(),
+            grpc_status: None,
             permit,
             is_health,
             is_session: route.session == Some(true) && !is_health,
             reported: false,
         }
+    }
+
+    /// Counts bytes of either body against the budgets and the quotas.
+    pub fn moved(&mut self, direction: Dimension, bytes: usize, now: Instant) {
+        self.throttle.moved(direction, bytes, now);
+        self.permit.moved(bytes);
+    }
+
+    /// Takes a response's head or its trailers, either of which may end a gRPC call.
+    pub fn note_grpc_status(&mut self, fields: &HeaderMap) {
+        self.grpc_status = super::grpc::status(fields).or(self.grpc_status);
     }
 
     /// Only the first report counts.

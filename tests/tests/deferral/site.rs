@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http::Request;
 use nix::sys::signal::Signal;
 use serde_json::Value;
+pub use tidegate_tests::holds;
 use tidegate_tests::{Gate, Outgoing, Reply, Signed, body, request, tidegate, until};
 
 use crate::backend::Backend;
@@ -38,17 +39,6 @@ pub fn post(line: &str, tenant: &str, content: impl Into<Bytes>) -> Request<Outg
 pub async fn run(folder: &Path, backend: &Backend) -> Result<Gate, String> {
     let flags = ["--upstream", &backend.address, "--control", "control"];
     Gate::run_in(folder, &[&flags[..], &Signed::FLAGS].concat()).await
-}
-
-/// Whether any file in the folder, at any depth, has these bytes anywhere.
-pub fn holds(folder: &Path, text: &str) -> bool {
-    std::fs::read_dir(folder).unwrap().any(|entry| {
-        let path = entry.unwrap().path();
-        if path.is_dir() {
-            return holds(&path, text);
-        }
-        String::from_utf8_lossy(&std::fs::read(path).unwrap()).contains(text)
-    })
 }
 
 impl Site {

@@ -106,9 +106,18 @@ async fn the_schema_refuses_what_an_editor_should_underline() {
 async fn the_reference_names_every_key() {
     let schema = schema().await;
     let page = |name| fs::read_to_string(root().join(format!("docs/{name}.md"))).unwrap();
-    let reference = ["policy", "autoscaling", "budgets", "deferral", "brownout"]
-        .map(page)
-        .concat();
+    let reference = [
+        "policy",
+        "scopes",
+        "quotas",
+        "fleet",
+        "autoscaling",
+        "budgets",
+        "deferral",
+        "brownout",
+    ]
+    .map(page)
+    .concat();
     let objects = schema["definitions"]
         .as_object()
         .unwrap()

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair, SanType};
 use tempfile::TempDir;
 use tidegate_tests::{Client, Gate, Origin, Reply, request, until};
 use tokio::net::{TcpListener, TcpStream};
@@ -34,10 +34,12 @@ impl Authority {
     /// Writes `FILE.pem` and `FILE.key`.
     fn issue(&self, file: &str, name: &str) -> Identity {
         let key = KeyPair::generate().unwrap();
-        let certificate = CertificateParams::new([name.into()])
-            .unwrap()
-            .signed_by(&key, &self.issuer)
-            .unwrap();
+        let mut params = CertificateParams::default();
+        params.subject_alt_names = vec![match name.contains("://") {
+            true => SanType::URI(name.try_into().unwrap()),
+            false => SanType::DnsName(name.try_into().unwrap()),
+        }];
+        let certificate = params.signed_by(&key, &self.issuer).unwrap();
         let path = self.folder.path().join(file);
         std::fs::write(path.with_extension("pem"), certificate.pem()).unwrap();
         std::fs::write(path.with_extension("key"), key.serialize_pem()).unwrap();
@@ -237,4 +239,45 @@ async fn a_backend_with_another_name_or_authority_gets_no_request() {
         })
         .await;
     }
+}
+
+#[tokio::test]
+async fn a_name_in_a_verified_certificate_is_a_scope() {
+    let (authority, origin) = (Authority::new(), Origin::start().await);
+    authority.issue("a", "a.test");
+    let policy = "
+scopes:
+  service: {certificate: {san: uri, prefix: 'spiffe://prod/'}}
+  federation_peer: {certificate: {san: dns, suffix: .example}}
+services: {'spiffe://prod/mail': {quotas: [{rate: 7/h}]}}
+peers: {east.example: {quotas: [{rate: 9/h}]}}
+routes: [{name: all, match: {prefix: /}, require_scope: [service, federation_peer]}]";
+    let folder = authority.folder.path().display();
+    let flags = format!(
+        "--tls-cert {folder}/a.pem --tls-key {folder}/a.key --tls-client-ca {folder}/ca.pem \
+        --tls-client-auth optional"
+    );
+    let gate = Gate::with_policy(&origin.address, policy, &Vec::from_iter(flags.split(' '))).await;
+    for (name, status, quota) in [
+        (Some("spiffe://prod/mail"), 200, r#""requests";q=7;w=3600"#),
+        (Some("East.Example"), 200, r#""requests";q=9;w=3600"#),
+        (Some("spiffe://staging/mail"), 401, ""),
+        (Some("east.test"), 401, ""),
+        (None, 401, ""),
+    ] {
+        let identity = name.map(|name| authority.issue("client", name));
+        let reply = authority
+            .get(&gate, "a.test", "h2", identity)
+            .await
+            .unwrap();
+        let seen = (reply.status.as_u16(), reply.header("ratelimit-policy"));
+        assert_eq!(seen, (status, quota), "{name:?}");
+    }
+    let stranger = Authority::new().issue("client", "spiffe://prod/mail");
+    assert!(
+        authority
+            .get(&gate, "a.test", "h2", Some(stranger))
+            .await
+            .is_none()
+    );
 }

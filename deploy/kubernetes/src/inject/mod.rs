@@ -28,6 +28,7 @@ const PORTS: &str = "tidegate.io/ports";
 const REDIRECT: &str = "tidegate.io/redirect";
 const TRUSTED_PROXIES: &str = "tidegate.io/trusted-proxies";
 const RESOURCES: &str = "tidegate.io/resources";
+const CONFIG: &str = "tidegate.io/config";
 /// The annotation that names a volume for the state folder.
 pub const STATE_VOLUME: &str = "tidegate.io/state-volume";
 /// Written by injection: a label to select by, and two annotations.
@@ -35,12 +36,13 @@ const INJECTED: &str = "tidegate.io/injected";
 pub const PLAN: &str = "tidegate.io/plan";
 const TRUSTED_KEYS: &str = "tidegate.io/trusted-keys";
 
-const ANNOTATIONS: [&str; 8] = [
+const ANNOTATIONS: [&str; 9] = [
     POLICY,
     PORTS,
     REDIRECT,
     TRUSTED_PROXIES,
     RESOURCES,
+    CONFIG,
     STATE_VOLUME,
     PLAN,
     TRUSTED_KEYS,

@@ -7,18 +7,20 @@ use serde_json::{Map, Value, json};
 
 use super::plan::{Gate, Plan};
 use super::pod::Pod;
-use super::{RESOURCES, Refusal, TRUSTED_KEYS, TRUSTED_PROXIES, redirect, storage};
+use super::{CONFIG, RESOURCES, Refusal, TRUSTED_KEYS, TRUSTED_PROXIES, redirect, storage};
 use crate::policies::{KEY, Trust};
 
 const STATE_VOLUME: &str = "tidegate-state";
 const POLICY_VOLUME: &str = "tidegate-policy";
 const NO_TOKEN_VOLUME: &str = "tidegate-no-token";
-const VOLUMES: [&str; 3] = [STATE_VOLUME, POLICY_VOLUME, NO_TOKEN_VOLUME];
+const CONFIG_VOLUME: &str = "tidegate-config";
+const VOLUMES: [&str; 4] = [STATE_VOLUME, POLICY_VOLUME, CONFIG_VOLUME, NO_TOKEN_VOLUME];
 
 const STATE_DIR: &str = "/var/lib/tidegate";
 /// Apart from the control socket, which not every kind of volume can hold.
 const LASTING_DIR: &str = "/var/lib/tidegate-lasting";
 const POLICY_DIR: &str = "/etc/tidegate";
+const CONFIG_DIR: &str = "/etc/tidegate-config";
 const KEYS_FILE: &str = "trusted.pub.pem";
 
 /// The name of a gate's admin port, and the start of any further gate's.
@@ -143,7 +145,7 @@ pub fn install(
             // A kept-alive connection would otherwise go on bringing requests after the pause.
             "lifecycle": {"preStop": {"exec": {"command": ["tidegate", "drain"]}}},
             "terminationMessagePolicy": "FallbackToLogsOnError",
-            "volumeMounts": mounts(policy.is_some(), lasting),
+            "volumeMounts": mounts(pod, policy.is_some(), lasting),
         }));
     }
 
@@ -153,8 +155,11 @@ pub fn install(
     let added = added.into_iter().map(serde_json::from_value);
     containers.extend(added.map(|built| built.expect("each has a name, and numbers for ports")));
 
+    let config = pod.annotation(CONFIG);
+    let config = config.map(|name| json!({"name": CONFIG_VOLUME, "secret": {"secretName": name}}));
     let volumes = &mut pod.spec.volumes;
     volumes.retain(|volume| our_volume(volume).is_none());
+    volumes.extend(config);
     // In memory, since the cluster autoscaler does not evict a pod that has a folder on disk.
     volumes.push(json!({"name": STATE_VOLUME, "emptyDir": {"medium": "Memory"}}));
     volumes.push(json!({"name": NO_TOKEN_VOLUME, "emptyDir": {"medium": "Memory"}}));
@@ -203,6 +208,9 @@ fn environment(
             "TRUSTED_PROXIES",
             networks.replace(' ', "").replace('$', "$$"),
         ));
+    }
+    if pod.annotation(CONFIG).is_some() {
+        variables.push(("CONFIG", format!("{CONFIG_DIR}/config.yaml")));
     }
     if let Some(policy) = policy {
         variables.extend([
@@ -257,7 +265,7 @@ fn security_context(pod: &Pod) -> Value {
     context
 }
 
-fn mounts(has_policy: bool, lasting: Option<&str>) -> Vec<Value> {
+fn mounts(pod: &Pod, has_policy: bool, lasting: Option<&str>) -> Vec<Value> {
     // With this path taken, Kubernetes does not give the gate the application's API token.
     let token = "/var/run/secrets/kubernetes.io/serviceaccount";
     let mut mounts = vec![
@@ -265,6 +273,9 @@ fn mounts(has_policy: bool, lasting: Option<&str>) -> Vec<Value> {
         json!({"name": NO_TOKEN_VOLUME, "mountPath": token, "readOnly": true}),
     ];
     mounts.extend(lasting.map(|name| json!({"name": name, "mountPath": LASTING_DIR})));
+    if pod.annotation(CONFIG).is_some() {
+        mounts.push(json!({"name": CONFIG_VOLUME, "mountPath": CONFIG_DIR, "readOnly": true}));
+    }
     if has_policy {
         mounts.push(json!({"name": POLICY_VOLUME, "mountPath": POLICY_DIR, "readOnly": true}));
     }

@@ -283,3 +283,21 @@ fn what_cannot_be_protected_is_refused_with_its_cause() {
         assert!(refusal.contains(cause), "{refusal}");
     }
 }
+
+#[test]
+fn a_secret_with_further_configuration_is_mounted_in_the_gate_alone() {
+    let pod = injected(&shop(json!({"tidegate.io/config": "shop-gate"}))).unwrap();
+    let named = |list: &Value| {
+        let mut items = list.as_array().unwrap().iter();
+        items
+            .find(|item| item["name"] == "tidegate-config")
+            .cloned()
+            .unwrap()
+    };
+    let (spec, gate) = (&pod["spec"], &pod["spec"]["initContainers"][1]);
+    assert_eq!(named(&spec["volumes"])["secret"]["secretName"], "shop-gate");
+    let folder = named(&gate["volumeMounts"])["mountPath"].clone();
+    let file = format!("{}/config.yaml", folder.as_str().unwrap());
+    assert_eq!(variable(gate, "TIDEGATE_CONFIG"), &json!(file));
+    assert_eq!(spec["containers"][0].get("volumeMounts"), None);
+}

@@ -76,15 +76,17 @@ impl Replica {
         let method = request.method(scenario).parse().unwrap_or(Method::GET);
         let (target, mut headers) = (request.target(scenario), request.headers(scenario));
         // Tenants come as the policy's first scope expects them: in its header, from a peer it trusts.
-        let source = self.policy.scopes().next().map(|(_, source)| source);
-        if let Some(source) = source
+        let source = self.policy.scopes().next();
+        let header = source.and_then(|(_, source)| source.header.as_ref());
+        let tenant = headers.get(TENANT_HEADER).cloned();
+        if let Some(header) = header
             && let Some(tenant) = headers.remove(TENANT_HEADER)
         {
-            headers.insert(&source.header.0, tenant);
+            headers.insert(&header.0, tenant);
         }
-        let peer = source.and_then(|source| source.from.first());
+        let peer = source.and_then(|(_, source)| source.peers().first());
         let bytes = request.body_bytes(scenario);
-        let classified = self.policy.classify(&Facts {
+        let mut classified = self.policy.classify(&Facts {
             method: &method,
             host: headers
                 .get("host")
@@ -96,6 +98,10 @@ impl Replica {
             peer: peer.map_or(Ipv4Addr::LOCALHOST.into(), |network| network.0.addr()),
             client: IpAddr::V6(request.client()),
         });
+        // A scope that is read from a credential is taken as verified.
+        if let (Some((kind, _)), Some(tenant)) = (source, &tenant) {
+            classified.prove(kind, tenant.as_bytes());
+        }
         let demand = Demand {
             bytes: bytes.min(BUFFERED_BODY),
             writes: Demand::is_write(&method),

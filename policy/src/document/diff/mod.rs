@@ -6,6 +6,7 @@ mod autoscaling;
 mod deferral;
 mod overload;
 mod routes;
+mod scopes;
 mod settings;
 
 use std::collections::{BTreeMap, BTreeSet};

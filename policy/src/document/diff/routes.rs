@@ -87,6 +87,14 @@ fn fields(both @ [(_, old), (_, new)]: [(&Policy, &Route); 2], changes: &mut Cha
         None,
     );
     note("cost", &|_, route| span(route.cost), None);
+    let fewer = (new.units < old.units).then_some("these requests count for less in their quotas");
+    note("units", &|_, route| Some(route.units.to_string()), fewer);
+    note(
+        "require_scope",
+        &|_, route| route.require_scope.as_ref().map(ToString::to_string),
+        (!super::scopes::covers(&old.require_scope, &new.require_scope))
+            .then_some("more requests are let in"),
+    );
     note("max_wait", &|_, route| span(route.max_wait), None);
     note("timeout", &|_, route| span(route.timeout), None);
     note("idle_timeout", &|_, route| span(route.idle_timeout), None);

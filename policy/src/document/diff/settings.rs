@@ -1,10 +1,10 @@
 //! Changes to everything but routes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::{Changes, Topic, paired};
+use super::{Changes, Topic, paired, scopes};
 use crate::class::Class;
-use crate::document::{Capacity, Concurrency, Mode, Policy, Queue, Quota, ScopeSource, Thresholds};
+use crate::document::{Capacity, Concurrency, Mode, Policy, Queue, Thresholds};
 use crate::quantity::Share;
 
 const LOOSER: &str = "a bound is raised or removed";
@@ -33,7 +33,7 @@ pub(super) fn compare(old: &Policy, new: &Policy, changes: &mut Changes) {
         );
     }
 
-    scopes(old, new, changes);
+    scopes::sources(old, new, changes);
     shedding(both.map(Policy::shed_order), changes);
     upstreams(old, new, changes);
     for (name, pools) in paired(&old.document.pools, &new.document.pools) {
@@ -50,7 +50,7 @@ pub(super) fn compare(old: &Policy, new: &Policy, changes: &mut Changes) {
             changes,
         );
     }
-    quotas(old, new, changes);
+    scopes::quotas(old, new, changes);
 }
 
 /// Judges an upper bound.
@@ -58,40 +58,6 @@ pub(super) fn looser<T: PartialOrd>(bounds: [Option<T>; 2]) -> Option<&'static s
     match bounds {
         [Some(before), after] => after.is_none_or(|after| after > before).then_some(LOOSER),
         [None, _] => None,
-    }
-}
-
-fn scopes(old: &Policy, new: &Policy, changes: &mut Changes) {
-    for (kind, sources) in paired(&old.document.scopes, &new.document.scopes) {
-        let covered = |after: &ScopeSource, before: &ScopeSource| {
-            after
-                .from
-                .iter()
-                .all(|network| before.from.iter().any(|held| held.0.contains(&network.0)))
-        };
-        let weakens = match sources {
-            [Some(_), None] => Some("these requests become anonymous"),
-            [None, Some(after)] if after.from.iter().any(|network| network.is_everyone()) => {
-                Some("any client may name the scope")
-            }
-            [Some(before), Some(after)] if !covered(after, before) => {
-                Some("more peers may name the scope")
-            }
-            _ => None,
-        };
-        let shown = sources.map(|source| {
-            source.map(|source| format!("header {} from {}", source.header, source.from))
-        });
-        changes.note(Topic::Scope, format_args!("scopes.{kind}"), shown, weakens);
-    }
-    for (name, tenants) in paired(&old.document.tenants, &new.document.tenants) {
-        let weights = tenants.map(|tenant| Some(tenant.map_or(1, |tenant| tenant.weight)));
-        changes.note(
-            Topic::Scope,
-            format_args!("tenants.{name}.weight"),
-            weights,
-            None,
-        );
     }
 }
 
@@ -243,39 +209,4 @@ fn queue(at: &str, queues: [Queue; 2], changes: &mut Changes) {
         age,
         looser(age),
     );
-}
-
-fn quotas(old: &Policy, new: &Policy, changes: &mut Changes) {
-    let grouped = |policy: &Policy| {
-        let mut groups = BTreeMap::<_, BTreeSet<_>>::new();
-        for quota in policy.quotas() {
-            groups
-                .entry((quota.scope, quota.class))
-                .or_default()
-                .insert(format!("{}, burst {}", quota.rate, quota.burst()));
-        }
-        groups
-    };
-    let still_holds = |before: &Quota| {
-        new.quotas().iter().any(|after| {
-            (after.scope == before.scope
-                && after.class.is_none_or(|class| Some(class) == before.class))
-                && after.rate.interval() >= before.rate.interval()
-                && after.burst() <= before.burst()
-        })
-    };
-    for ((scope, class), groups) in paired(&grouped(old), &grouped(new)) {
-        let mut before = old
-            .quotas()
-            .iter()
-            .filter(|quota| (quota.scope, quota.class) == (*scope, *class));
-        let weakens = (!before.all(still_holds)).then_some("a quota is raised or removed");
-        let shown = groups
-            .map(|group| group.map(|group| Vec::from_iter(group.iter().cloned()).join(" and ")));
-        let subject = format!(
-            "quotas.{scope}{}",
-            class.map(|class| format!(".{class}")).unwrap_or_default()
-        );
-        changes.note(Topic::Quota, subject, shown, weakens);
-    }
 }

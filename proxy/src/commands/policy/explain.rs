@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use serde::Serialize;
 use tidegate_policy::class::Class;
 use tidegate_policy::classify::{Classified, Facts, Reading};
-use tidegate_policy::document::{DEFAULT, Degrades, Floor, Mode, Policy};
+use tidegate_policy::document::{DEFAULT, Degrades, Floor, Mode, Policy, ScopeSource};
 use tidegate_policy::scope::{Scope, ScopeKind};
 
 use super::file::PolicyFile;
@@ -30,6 +30,9 @@ pub struct Args {
     /// The address that the connection comes from
     #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
     from: IpAddr,
+    /// Take a certificate or a JWT to have named this scope, as in tenant=acme; repeatable
+    #[arg(long, value_name = "KIND=NAME", value_parser = scope)]
+    verified: Vec<(ScopeKind, String)>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -60,6 +63,19 @@ fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
         .ok_or("write it as 'Name: value'")
 }
 
+fn scope(text: &str) -> Result<(ScopeKind, String), &'static str> {
+    let parse = |(kind, name): (&str, &str)| {
+        let kind = kind
+            .parse()
+            .ok()
+            .filter(|kind| *kind != ScopeKind::Anonymous)?;
+        (!name.is_empty()).then(|| (kind, name.to_owned()))
+    };
+    text.split_once('=')
+        .and_then(parse)
+        .ok_or("write a kind of scope and a name, as in tenant=acme")
+}
+
 #[derive(Serialize)]
 struct Explanation<'a> {
     route: &'a str,
@@ -68,6 +84,10 @@ struct Explanation<'a> {
     /// The tenant's or peer's name, or the anonymous client's network.
     scope_value: String,
     weight: u32,
+    /// From 0 to 1.
+    min_share: f64,
+    /// Whether it is refused because its route requires another scope.
+    scope_invalid: bool,
     quotas: Vec<String>,
     pool: Option<&'a str>,
     upstream: &'a str,
@@ -111,7 +131,11 @@ pub fn run(args: &Args) -> miette::Result<()> {
         peer: args.from,
         client: args.from,
     };
-    let explanation = explain(&policy, &facts);
+    let keys = policy
+        .scopes()
+        .filter_map(|(kind, source)| Some((kind, source.api_key.as_ref()?.name(&headers)?)));
+    let proven: Vec<_> = args.verified.iter().cloned().chain(keys).collect();
+    let explanation = explain(&policy, &facts, &proven);
     if args.json {
         output::json(&explanation)
     } else {
@@ -119,8 +143,17 @@ pub fn run(args: &Args) -> miette::Result<()> {
     }
 }
 
-fn explain<'a>(policy: &'a Policy, facts: &Facts<'a>) -> Explanation<'a> {
-    let request = policy.classify(facts);
+fn explain<'a>(
+    policy: &'a Policy,
+    facts: &Facts<'a>,
+    proven: &'a [(ScopeKind, String)],
+) -> Explanation<'a> {
+    let mut request = policy.classify(facts);
+    let by_header = request.scope;
+    for (kind, name) in proven {
+        request.prove(*kind, name.as_bytes());
+    }
+    let portion = policy.portion(&request.scope).unwrap_or_default();
     let (route, readings) = (request.route, policy.readings(facts));
     let why = Why {
         route: match route.name.as_str() {
@@ -132,7 +165,7 @@ fn explain<'a>(policy: &'a Policy, facts: &Facts<'a>) -> Explanation<'a> {
             ),
         },
         class: why_class(&request, &readings).to_owned(),
-        scope: why_scope(policy, &request, facts.peer),
+        scope: why_scope(policy, &request, request.scope == by_header, facts.peer),
     };
     Explanation {
         route: &route.name,
@@ -142,11 +175,12 @@ fn explain<'a>(policy: &'a Policy, facts: &Facts<'a>) -> Explanation<'a> {
             Scope::Named(_, name) => String::from_utf8_lossy(name).into_owned(),
             Scope::Anonymous(network) => network.to_string(),
         },
-        weight: policy.weight(&request.scope),
+        weight: portion.weight,
+        min_share: portion.min_share,
+        scope_invalid: policy.check_scope(&request).is_err(),
         quotas: policy
-            .quotas()
+            .quotas_of(&request)
             .iter()
-            .filter(|quota| quota.counts(&request))
             .map(ToString::to_string)
             .collect(),
         pool: policy
@@ -179,17 +213,31 @@ fn why_class(request: &Classified, readings: &[Reading]) -> &'static str {
     }
 }
 
-fn why_scope(policy: &Policy, request: &Classified, peer: IpAddr) -> String {
+fn why_scope(policy: &Policy, request: &Classified, is_by_header: bool, peer: IpAddr) -> String {
     match policy
         .scopes()
         .find(|(kind, _)| *kind == request.scope.kind())
     {
-        Some((_, source)) => format!(
-            "named by {}, and {peer} is in {}",
-            source.header, source.from
-        ),
+        Some((
+            _,
+            ScopeSource {
+                header: Some(header),
+                from: Some(from),
+                ..
+            },
+        )) if is_by_header => {
+            format!("named by {header}, and {peer} is in {from}")
+        }
+        Some((_, source)) => format!("once verified: {source}"),
+        None if !is_by_header => "given, though `scopes` does not say where it is read".to_owned(),
         None if request.ignored_scope_header => {
             format!("its scope header is ignored, because {peer} is not in `from`")
+        }
+        None if policy
+            .scopes()
+            .any(|(_, source)| source.takes_credentials()) =>
+        {
+            "it shares by network, unless a credential names a scope: see --verified".to_owned()
         }
         None => "it names no scope, so it shares by network".to_owned(),
     }
@@ -226,6 +274,19 @@ fn render(policy: &Policy, it: &Explanation) -> String {
         ),
         ("upstream", it.upstream.to_owned()),
     ];
+    if it.min_share > 0.0 {
+        let percent = (it.min_share * 1e4).round() / 100.0;
+        rows.push((
+            "share",
+            format!("at least {percent}% of its class's seat-time"),
+        ));
+    }
+    if it.scope_invalid {
+        rows.push((
+            "refused",
+            "scope_invalid: it lacks the scope that its route requires".to_owned(),
+        ));
+    }
     rows.extend(it.floor.map(|floor| ("floor", floor.to_string())));
     if !it.degrade.0.is_empty() {
         rows.push(("degrade", it.degrade.to_string()));

@@ -1,0 +1,192 @@
+//! Where a request's scope is read, and what named scopes are entitled to.
+
+use std::fmt;
+
+use http::HeaderName;
+use http::header::AUTHORIZATION;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::collections::AnyOf;
+use super::matching::Network;
+use super::model::{Header, Name};
+use super::quota::Quota;
+use crate::quantity::Percent;
+use crate::scalar::{Invalid, checked_text, keywords, quoted};
+
+/// The ways in which a request can name one kind of scope. They are tried in this order.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ScopeSource {
+    /// A header that has the name, believed only `from` some peers.
+    pub header: Option<Header>,
+    /// Name only peers that overwrite the header.
+    pub from: Option<AnyOf<Network>>,
+    pub certificate: Option<CertificateSource>,
+    pub jwt: Option<JwtSource>,
+    pub api_key: Option<ApiKeySource>,
+    /// Declares that the names are those of people, in a system that needs to tell them apart.
+    #[serde(default)]
+    pub managed: bool,
+}
+
+impl ScopeSource {
+    /// The peers whose `header` is believed.
+    pub fn peers(&self) -> &[Network] {
+        self.from.as_deref().unwrap_or_default()
+    }
+
+    /// Every header that it reads.
+    pub fn headers(&self) -> impl Iterator<Item = &HeaderName> {
+        let plain = self.header.as_ref().map(|header| &header.0);
+        let token = self.jwt.as_ref().map(JwtSource::header);
+        let key = self.api_key.as_ref().map(|key| &key.header.0);
+        [plain, token, key].into_iter().flatten()
+    }
+
+    /// Whether it takes any credential, which classification alone cannot check.
+    pub fn takes_credentials(&self) -> bool {
+        self.certificate.is_some() || self.jwt.is_some() || self.api_key.is_some()
+    }
+}
+
+impl fmt::Display for ScopeSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let header = self.header.as_ref().zip(self.from.as_ref());
+        let ways = [
+            header.map(|(header, from)| format!("header {header} from {from}")),
+            self.certificate.as_ref().map(ToString::to_string),
+            self.jwt.as_ref().map(ToString::to_string),
+            self.api_key.as_ref().map(ToString::to_string),
+        ];
+        let ways: Vec<_> = ways.into_iter().flatten().collect();
+        f.write_str(&ways.join(", else "))?;
+        f.write_str(if self.managed { " (managed)" } else { "" })
+    }
+}
+
+/// A subject alternative name in the client's certificate.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CertificateSource {
+    pub san: San,
+    /// Take only a name that begins with this.
+    pub prefix: Option<Text>,
+    /// Take only a name that ends with this.
+    pub suffix: Option<Text>,
+}
+
+keywords!(
+    /// A type of subject alternative name.
+    San, "type of name", {
+        Dns = "dns",
+        Uri = "uri",
+    }
+);
+
+impl CertificateSource {
+    pub fn takes(&self, san: San, name: &str) -> bool {
+        let (prefix, suffix) = self.ends();
+        san == self.san && name.starts_with(prefix) && name.ends_with(suffix)
+    }
+
+    pub(super) fn ends(&self) -> (&str, &str) {
+        let [prefix, suffix] =
+            [&self.prefix, &self.suffix].map(|end| end.as_ref().map_or("", Text::as_str));
+        (prefix, suffix)
+    }
+}
+
+impl fmt::Display for CertificateSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (prefix, suffix) = self.ends();
+        write!(f, "a certificate's {} name {prefix}*{suffix}", self.san)
+    }
+}
+
+/// A claim of a signed JSON Web Token.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JwtSource {
+    /// The claim that has the name. Dots lead into nested objects.
+    pub claim: Text,
+    /// What `iss` must be.
+    pub issuer: Text,
+    /// `aud` must have one of these. Not checked when absent.
+    pub audience: Option<AnyOf<Text>>,
+    /// The name of a key set in the configuration. The unnamed one when absent.
+    keys: Option<Name>,
+    /// The header that has the token, alone or after `Bearer`. `Authorization` when absent.
+    header: Option<Header>,
+    /// A cookie that has the token, when the header does not.
+    pub cookie: Option<Text>,
+}
+
+impl JwtSource {
+    pub fn header(&self) -> &HeaderName {
+        static DEFAULT: HeaderName = AUTHORIZATION;
+        self.header.as_ref().map_or(&DEFAULT, |header| &header.0)
+    }
+
+    pub fn keys(&self) -> &str {
+        self.keys.as_ref().map_or(super::DEFAULT, Name::as_str)
+    }
+}
+
+impl fmt::Display for JwtSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the claim {} of a JWT in {}", self.claim, self.header())?;
+        if let Some(cookie) = &self.cookie {
+            write!(f, " or the cookie {cookie}")?;
+        }
+        write!(f, " by {} with the keys {}", self.issuer, self.keys())?;
+        let audience = self.audience.as_ref();
+        audience.map_or(Ok(()), |audience| write!(f, " for {audience}"))
+    }
+}
+
+/// An opaque key, which is a scope once the backend has accepted it.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ApiKeySource {
+    /// The header that has the key, alone or after `Bearer`.
+    pub header: Header,
+    /// The routes on which the backend refuses a bad key. All when absent.
+    pub checked_on: Option<AnyOf<Name>>,
+}
+
+impl fmt::Display for ApiKeySource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "an API key in {}", self.header)?;
+        let routes = self.checked_on.as_ref();
+        routes.map_or(Ok(()), |routes| write!(f, " that {routes} has accepted"))
+    }
+}
+
+/// What one tenant, service or peer gets beyond the others.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Entitlement {
+    /// Its share of seat-time under contention, relative to the others'. Unlisted names have 1.
+    #[schemars(range(min = 1, max = super::MAX_WEIGHT))]
+    pub weight: Option<u32>,
+    /// The part of a class's seat-time that it gets, however many others wait.
+    pub min_share: Option<Percent>,
+    /// These replace the general quotas that count the same thing.
+    pub quotas: Vec<Quota>,
+}
+
+checked_text!(
+    /// As a header, a token or a certificate spells it.
+    Text, text, { "type": ["string", "integer"], "minLength": 1 }
+);
+
+fn text(text: &str) -> Result<String, Invalid> {
+    if text.is_empty() || text.trim() != text || text.contains(char::is_control) {
+        return Err(Invalid::new(
+            format!("no request can carry {}", quoted(text)),
+            "write it without outer spaces and control characters",
+        ));
+    }
+    Ok(text.to_owned())
+}

@@ -1,0 +1,303 @@
+//! This replica's part in the quotas that hold across a fleet.
+//!
+//! The store has the true bucket, and each replica a copy and a lease on a *share* of it: of the
+//! tokens that it holds and of those that flow in. Spending one token takes 1/share from the copy,
+//! so the replicas together cannot spend more than there is, and none has to ask first.
+//!
+//! In the background, each busy subject is reported ten times a second: what was used, and how
+//! much is asked for. The answer corrects the copy and renews the lease, with shares that follow
+//! demand. Whatever the fleet overspent is debt in the store, and is repaid. Without answers the
+//! copy goes on filling and the share stays, so the replica keeps to its last share of the rate.
+
+use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
+use std::time::Duration;
+
+use super::book::{Book, Position, Usage};
+use super::buckets::{self, Bucket};
+use super::ledger::Books;
+use crate::document::Measure;
+use crate::scope::{Key, ROTATION};
+use crate::time::Moment;
+
+/// Further subjects get an even share, and are not reported.
+const MAX_ACCOUNTS: usize = 16_384;
+const REPORT_EVERY: Duration = Duration::from_millis(100);
+/// For concurrency that is held and does not change.
+const CONFIRM_EVERY: Duration = Duration::from_millis(500);
+/// An answer that is older no longer justifies refusing a subject its first request.
+const STALE_AFTER: Duration = Duration::from_millis(1500);
+
+/// The time in which the memory of a replica's demand falls to 1/e.
+pub const DEMAND_FADES: Duration = Duration::from_secs(1);
+/// A replica that has not reported a subject for this long has no lease on it.
+pub const LEASE_LASTS: Duration = Duration::from_secs(10);
+
+/// What one replica tells the store of one subject. Amounts are in the quota's measure.
+#[derive(Clone, Debug)]
+pub struct Report {
+    /// Opaque, and the same on every replica.
+    pub key: u64,
+    /// What the key was before it last changed. The same, if it never does.
+    pub earlier_key: u64,
+    /// Zero for concurrency.
+    pub per_second: f64,
+    /// Since the last report.
+    pub used: f64,
+    /// What the bucket lacked before that, for a store that has lost it.
+    pub owed: f64,
+    pub demand: f64,
+    pub held: u32,
+    id: u64,
+    /// When the earliest of `used` was.
+    since: Moment,
+}
+
+/// The store's answer to a [`Report`].
+#[derive(Clone, Copy, Debug)]
+pub struct Lease {
+    /// What the fleet's bucket lacks.
+    pub owed: f64,
+    pub share: f64,
+    pub held_elsewhere: u32,
+}
+
+pub(super) struct Fleet {
+    /// From the secret that all replicas have.
+    key: Key,
+    pub replicas: u32,
+    accounts: foldhash::HashMap<u64, Account>,
+    due: BTreeSet<(Moment, u64)>,
+}
+
+struct Account {
+    book: u64,
+    position: Position,
+    share: f64,
+    /// Not yet reported, and since when.
+    used: f64,
+    reported: Moment,
+    /// As it stood when the subject was last active.
+    demand: f64,
+    active: Moment,
+    due: Option<Moment>,
+    /// When the store last answered, with the concurrency that this replica and the others got.
+    answer: Option<(Moment, u64, u32)>,
+}
+
+impl Account {
+    fn demand(&self, now: Moment) -> f64 {
+        self.demand * (-(now - self.active).div_duration_f64(DEMAND_FADES)).exp()
+    }
+
+    fn report_by(&mut self, id: u64, latest: Moment, due: &mut BTreeSet<(Moment, u64)>) {
+        if self.due.is_none_or(|planned| planned > latest) {
+            self.due.replace(latest).map(|was| due.remove(&(was, id)));
+            due.insert((latest, id));
+        }
+    }
+}
+
+impl Fleet {
+    pub fn new(secret: &[u8; 32], replicas: u32) -> Self {
+        Self {
+            key: Key::derive(secret, "fleet quotas"),
+            replicas,
+            accounts: Default::default(),
+            due: BTreeSet::new(),
+        }
+    }
+
+    pub fn subjects(&self) -> usize {
+        self.accounts.len()
+    }
+
+    fn id(&self, book: &Book, subject: &[u8]) -> u64 {
+        let hashes = [book.identity.as_bytes(), subject].map(|it| self.key.hash_bytes(it));
+        self.key
+            .hash_bytes(hashes.map(u64::to_le_bytes).as_flattened())
+    }
+
+    fn even_share(&self) -> f64 {
+        1.0 / f64::from(self.replicas.max(1))
+    }
+
+    /// Records what a subject used, or with no `amount` that it was refused. Returns its share.
+    pub fn note(
+        &mut self,
+        (number, book): (u64, &Book),
+        subject: &[u8],
+        position: Position,
+        amount: Option<u64>,
+        now: Moment,
+    ) -> f64 {
+        let (id, share) = (self.id(book, subject), self.even_share());
+        let is_full = self.accounts.len() >= MAX_ACCOUNTS;
+        let account = match self.accounts.entry(id) {
+            Entry::Occupied(account) => account.into_mut(),
+            Entry::Vacant(_) if is_full => return share,
+            Entry::Vacant(place) => place.insert(Account {
+                book: number,
+                position,
+                share,
+                used: 0.0,
+                reported: Moment::default(),
+                demand: 0.0,
+                active: now,
+                due: None,
+                answer: None,
+            }),
+        };
+        // Demand is counted in requests, since the size of a refused one is not known.
+        let is_request = book.limit.measure != Measure::Bytes || amount.is_none_or(|it| it == 0);
+        account.demand = account.demand(now) + f64::from(u8::from(is_request));
+        (account.book, account.position, account.active) = (number, position, now);
+        let next = now.max(account.reported + REPORT_EVERY);
+        if account.due.is_none() {
+            let began = now
+                .as_nanos()
+                .saturating_sub(REPORT_EVERY.as_nanos() as u64);
+            account.reported = account.reported.max(Moment::from_nanos(began));
+        }
+        account.used += amount.unwrap_or(0) as f64;
+        account.report_by(id, next, &mut self.due);
+        account.share
+    }
+
+    pub fn released(&mut self, book: &Book, subject: &[u8]) {
+        let id = self.id(book, subject);
+        if let Some(account) = self.accounts.get_mut(&id) {
+            account.report_by(id, account.reported + REPORT_EVERY, &mut self.due);
+        }
+    }
+
+    /// The concurrency that a subject may have at this replica.
+    pub fn most_held(&self, book: &Book, subject: &[u8], now: Moment) -> u64 {
+        let account = self.accounts.get(&self.id(book, subject));
+        let most = match account.and_then(|account| account.answer) {
+            Some((at, most, _)) if now - at < STALE_AFTER => most,
+            Some((_, most, _)) => most.max(1),
+            None => (book.limit.burst as f64 * self.even_share()).ceil() as u64,
+        };
+        most.min(book.limit.burst)
+    }
+
+    /// Where a subject stands in the whole fleet, as far as is known here.
+    pub fn overall(&self, book: &Book, subject: &[u8], here: Position) -> Position {
+        let Some(account) = self.accounts.get(&self.id(book, subject)) else {
+            return here;
+        };
+        match here {
+            Position::Bucket(bucket) => {
+                let surcharge = account.used * (1.0 / account.share - 1.0);
+                let debt = bucket
+                    .debt
+                    .saturating_sub(book.limit.nanos_for(surcharge as u64));
+                Position::Bucket(Bucket { debt, ..bucket })
+            }
+            Position::Held { tag, count } => {
+                let elsewhere = account.answer.map_or(0, |(.., elsewhere)| elsewhere);
+                let count = count.saturating_add(elsewhere);
+                Position::Held { tag, count }
+            }
+        }
+    }
+
+    /// Up to `most` of the reports that are due, the longest overdue first.
+    pub fn reports(&mut self, books: &mut Books, most: usize, now: Moment) -> Vec<Report> {
+        let mut reports = Vec::new();
+        while reports.len() < most
+            && self.due.first().is_some_and(|(due, _)| *due <= now)
+            && let Some((_, id)) = self.due.pop_first()
+        {
+            let Some(account) = self.accounts.get_mut(&id) else {
+                continue;
+            };
+            account.due = None;
+            let Some(book) = books.get_mut(&account.book).filter(|it| it.quota.fleet) else {
+                self.accounts.remove(&id);
+                continue;
+            };
+            let (per_second, debt, held) = match book.refresh(account.position, now) {
+                Position::Bucket(bucket) => (book.limit.per_second(), bucket.debt, 0),
+                Position::Held { count, .. } => (0.0, 0, count),
+            };
+            // What was spent in an outage has been earned since, and must not be charged again.
+            let late = (now - account.reported).saturating_sub(STALE_AFTER);
+            let earned = late.as_secs_f64() * per_second * account.share;
+            let used = (std::mem::take(&mut account.used) - earned).max(0.0);
+            let epoch = now.as_nanos() / buckets::period(&book.limit).as_nanos() as u64;
+            let [key, earlier_key] = [epoch, epoch.wrapping_sub(1)].map(|epoch| {
+                let epoch = if book.is_personal { epoch } else { 0 };
+                self.key
+                    .hash_bytes([id, epoch].map(u64::to_le_bytes).as_flattened())
+            });
+            let since = std::mem::replace(&mut account.reported, now) + late;
+            reports.push(Report {
+                key,
+                earlier_key,
+                per_second,
+                used: if per_second > 0.0 { used } else { 0.0 },
+                owed: (debt as f64 / 1e9 * per_second - used / account.share).max(0.0),
+                demand: account.demand(now),
+                held,
+                id,
+                since,
+            });
+        }
+        reports
+    }
+
+    /// Takes the store's answer. Without one, the report is made again.
+    pub fn settle(
+        &mut self,
+        books: &mut Books,
+        report: &Report,
+        lease: Option<Lease>,
+        now: Moment,
+    ) {
+        let Some(account) = self.accounts.get_mut(&report.id) else {
+            return;
+        };
+        let is_sound = |lease: &Lease| lease.owed.is_finite() && lease.share > 0.0;
+        let Some(lease) = lease.filter(is_sound) else {
+            (account.used, account.reported) = (account.used + report.used, report.since);
+            return account.report_by(report.id, now, &mut self.due);
+        };
+        let Some(book) = books.get_mut(&account.book) else {
+            return;
+        };
+        account.share = lease.share.min(1.0);
+        let (limit, held) = (book.limit, u64::from(report.held));
+        let free = limit
+            .burst
+            .saturating_sub(held + u64::from(lease.held_elsewhere));
+        let room = limit.burst.saturating_sub(lease.held_elsewhere.into());
+        let most = room.min(held + (free as f64 * account.share).ceil() as u64);
+        account.answer = Some((now, most, lease.held_elsewhere));
+        if report.held > 0 {
+            (account.demand, account.active) = (account.demand(now), now);
+            account.report_by(report.id, now + CONFIRM_EVERY, &mut self.due);
+        }
+        if let (Position::Bucket(bucket), Usage::Buckets(buckets)) =
+            (account.position, &mut book.usage)
+        {
+            let owed = lease.owed.max(0.0) + account.used / account.share;
+            let debt = (owed / limit.per_second() * 1e9) as u64;
+            let is_spent = owed + 1.0 > limit.burst as f64;
+            buckets.charge(Bucket { debt, ..bucket }, 0, is_spent, now);
+        }
+    }
+
+    /// Forgets idle subjects: soon if they are settled, and otherwise with the local keys.
+    pub fn expire(&mut self, now: Moment) {
+        self.accounts.retain(|id, account| {
+            let lasts = account.due.map_or(LEASE_LASTS, |_| ROTATION);
+            let is_kept = now - account.active < lasts;
+            if let Some(due) = account.due.filter(|_| !is_kept) {
+                self.due.remove(&(due, *id));
+            }
+            is_kept
+        });
+    }
+}

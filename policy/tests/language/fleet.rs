@@ -1,0 +1,106 @@
+//! One replica's side of a fleet quota, with the store's answers written out.
+
+use std::time::Duration;
+
+use tidegate_policy::quota::{Lease, Report};
+use tidegate_policy::scope::ROTATION;
+
+use crate::quotas::{Meter, tenant};
+use crate::request::{get, policy};
+
+const TICK: Duration = Duration::from_millis(100);
+
+fn replica(quota: &str, secret: u8) -> Meter {
+    let meter = Meter::under(policy(&format!(
+        "scopes: {{tenant: {{header: X-Tenant, from: 127.0.0.1}}}}\nquotas: [{{{quota}, fleet: true}}]"
+    )));
+    meter.quotas.join_fleet(&[secret; 32], 4);
+    meter
+}
+
+/// Makes the one report that is due, and answers it if there is a `lease`.
+fn report(meter: &Meter, lease: Option<(f64, f64, u32)>) -> Report {
+    let reports = meter.quotas.reports(10, meter.now);
+    let lease = lease.map(|(owed, share, held_elsewhere)| Lease {
+        owed,
+        share,
+        held_elsewhere,
+    });
+    meter.quotas.settle(&reports, lease.as_slice(), meter.now);
+    let [report] = reports.try_into().unwrap();
+    report
+}
+
+#[test]
+fn a_replica_starts_on_an_even_share_and_then_spends_its_lease() {
+    let mut meter = replica("scope: tenant, rate: 100/h", 1);
+    assert_eq!(meter.drain(&tenant("a")), 25);
+    assert_eq!(report(&meter, Some((60.0, 0.5, 0))).used, 25.0);
+    assert_eq!(meter.drain(&tenant("a")), 20);
+    meter.wait(TICK);
+    assert_eq!(report(&meter, None).used, 20.0);
+    let again = report(&meter, Some((100.0, 1.0, 0)));
+    assert_eq!((again.used, again.owed.round()), (20.0, 60.0));
+    assert_eq!(meter.drain(&tenant("a")), 0);
+}
+
+#[test]
+fn without_answers_it_keeps_to_its_last_share_and_is_not_charged_twice() {
+    let mut meter = replica("scope: tenant, rate: 100/s", 1);
+    meter.drain(&tenant("a"));
+    report(&meter, Some((100.0, 0.6, 0)));
+    let ticks = 3 * ROTATION.as_secs() * 10;
+    let passed = (0..ticks).map(|_| {
+        meter.wait(TICK);
+        meter.drain(&tenant("a")) as u64
+    });
+    assert!(passed.sum::<u64>().abs_diff(6 * ticks) <= 1);
+    assert!(report(&meter, None).used < 100.0);
+}
+
+#[test]
+fn concurrency_is_leased_from_what_the_others_leave_and_never_stays_at_zero() {
+    let mut meter = replica("scope: tenant, concurrency: 12", 1);
+    let request = tenant("a");
+    let take = |meter: &Meter| -> Vec<_> {
+        let classified = meter.policy.classify(&request.facts());
+        (0..20)
+            .flat_map(|_| meter.quotas.spend(&classified, meter.now))
+            .collect()
+    };
+    let first = take(&meter);
+    assert_eq!(
+        (first.len(), report(&meter, Some((0.0, 0.5, 5))).held),
+        (3, 3)
+    );
+    assert_eq!(take(&meter).len(), 2);
+    drop(first);
+    meter.wait(TICK);
+    assert_eq!(report(&meter, Some((0.0, 0.5, 12))).held, 0);
+    assert_eq!(take(&meter).len(), 0);
+    meter.wait(Duration::from_secs(2));
+    assert_eq!(take(&meter).len(), 1);
+}
+
+#[test]
+fn keys_agree_between_replicas_with_one_secret_and_change_for_what_may_be_a_person() {
+    let keys = |scope, secret| {
+        let mut meter = replica(&format!("scope: {scope}, rate: 5/s"), secret);
+        [(); 2].map(|()| {
+            meter.drain(&if scope == "tenant" {
+                tenant("a")
+            } else {
+                get("/")
+            });
+            let report = report(&meter, Some((0.0, 1.0, 0)));
+            meter.wait(ROTATION);
+            (report.earlier_key, report.key)
+        })
+    };
+    let [first, later] = keys("tenant", 1);
+    assert_eq!([first, later], keys("tenant", 1));
+    assert_eq!(first, later);
+    assert_ne!(first, keys("tenant", 2)[0]);
+    let [first, later] = keys("anonymous", 1);
+    assert!(later.1 != first.1 && later.0 == first.1);
+}

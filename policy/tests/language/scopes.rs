@@ -1,0 +1,190 @@
+use tidegate_policy::refusal::Code;
+use tidegate_policy::scope::{Scope, ScopeKind};
+
+use crate::changes::{changes, weakens};
+use crate::faults::assert_faults;
+use crate::request::{Request, get, policy, request};
+
+const TENANT: &str = "scopes: {tenant: {header: X-Tenant, from: 127.0.0.1}}";
+const MAILBOX: &str = "routes: [{name: mailbox, match: {pattern: '/m/{id}'}}]";
+
+fn by_claim(claim: &str, more: &str) -> String {
+    format!("scopes: {{tenant: {{jwt: {{issuer: me, claim: {claim}}}{more}}}}}")
+}
+
+#[test]
+fn a_claim_that_names_a_person_needs_a_managed_scope() {
+    for claim in [
+        "sub",
+        "Email",
+        "preferred_username",
+        "user.id",
+        "profile.email",
+        "cognito:username",
+        "https://example.com/email",
+    ] {
+        assert_faults(&[(&by_claim(&format!("‸{claim}"), ""), "managed: true")]);
+        assert!(policy(&by_claim(claim, ", managed: true")).is_personal(ScopeKind::Tenant));
+    }
+    for claim in [
+        "org_id",
+        "tid",
+        "org.name",
+        "user.org",
+        "https://example.com/tenant",
+    ] {
+        assert!(!policy(&by_claim(claim, "")).is_personal(ScopeKind::Tenant));
+    }
+}
+
+#[test]
+fn a_scope_or_a_quota_that_cannot_work_is_a_fault() {
+    assert_faults(&[
+        ("scopes: {tenant: {‸header: A}}", "`from` is missing"),
+        ("scopes: {tenant: {‸managed: true}}", "nothing says where"),
+        (
+            "scopes: {tenant: {jwt: {‸claim: org}}}",
+            "`issuer` is missing",
+        ),
+        (
+            "scopes: {tenant: {api_key: {header: A, checked_on: ‸api}}}",
+            "unknown route",
+        ),
+        (
+            "routes: [{name: a, match: {path: /a}, require_scope: ‸tenant}]",
+            "every request would be refused",
+        ),
+        (
+            "routes: [{name: a, match: {path: /a}, require_scope: ‸anonymous}]",
+            "requires nothing",
+        ),
+        ("quotas: [{‸rate: 1/s}]", "whom it counts"),
+        ("quotas: [{‸scope: anonymous}]", "exactly one"),
+        (
+            "quotas: [{‸scope: anonymous, rate: 1/s, concurrency: 1}]",
+            "exactly one",
+        ),
+        (
+            "quotas: [{scope: anonymous, concurrency: ‸0}]",
+            "at least 1",
+        ),
+        (
+            "quotas: [{scope: anonymous, concurrency: 2, burst: ‸3}]",
+            "no burst",
+        ),
+        ("quotas: [{scope: anonymous, bytes: ‸100/s}]", "10MiB/s"),
+        (
+            "quotas: [{scope: anonymous, bytes: 1MiB/s, burst: ‸3}]",
+            "needs its unit",
+        ),
+        (
+            "quotas: [{scope: anonymous, units: 1/s, burst: ‸3MiB}]",
+            "not bytes",
+        ),
+        ("quotas: [{segment: ‸id, rate: 1/s}]", "name a `route`"),
+        (
+            &format!("{MAILBOX}\nquotas: [{{route: ‸mailbx, segment: id, rate: 1/s}}]"),
+            "did you mean `mailbox`?",
+        ),
+        (
+            &format!("{MAILBOX}\nquotas: [{{route: mailbox, segment: ‸key, rate: 1/s}}]"),
+            "`{key}`",
+        ),
+        (
+            "tenants: {a: {quotas: [{‸scope: tenant, rate: 1/s}]}}",
+            "counts only `a`",
+        ),
+        ("peers: {a: {weight: ‸0}}", "out of range"),
+        (
+            "tenants: {a: {min_share: 60%}}\npeers: {b: {min_share: ‸31%}}",
+            "over 90%",
+        ),
+    ]);
+    let open = policy("scopes: {tenant: {api_key: {header: X-Key}}}");
+    assert!(open.warnings()[0].to_string().contains("checked_on"));
+}
+
+#[test]
+fn a_proven_name_is_the_scope_unless_a_higher_kind_is_held() {
+    let policy = policy("scopes: {service: {header: X-Caller, from: 127.0.0.1}}");
+    let request = get("/").header("x-caller", "mail");
+    let mut classified = policy.classify(&request.facts());
+    classified.prove(ScopeKind::FederationPeer, b"east");
+    assert_eq!(classified.scope, Scope::Named(ScopeKind::Service, b"mail"));
+    classified.prove(ScopeKind::Tenant, b"acme");
+    assert_eq!(classified.scope, Scope::Named(ScopeKind::Tenant, b"acme"));
+}
+
+#[test]
+fn no_spelling_escapes_a_required_scope() {
+    let policy = policy(
+        "
+scopes: {tenant: {header: X-Tenant, from: 127.0.0.1}, service: {header: X-Caller, from: 127.0.0.1}}
+routes:
+  - {name: export, match: {prefix: /export}, class: bulk}
+  - {name: inner, match: {prefix: [/inner, /healthz]}, require_scope: service}",
+    );
+    let verdict = |request: Request| {
+        let checked = policy.check_scope(&policy.classify(&request.facts()));
+        checked.err().map(|refusal| refusal.code)
+    };
+    let tangled = format!("/{}", "A;b/%2e%2E/%252f\\//".repeat(200));
+    for path in [
+        "/inner",
+        "/INNER/x",
+        "/%69nner",
+        "/export/../inner",
+        &tangled,
+    ] {
+        let tenant = || get(path).header("x-tenant", "acme");
+        assert_eq!(verdict(tenant()), Some(Code::ScopeInvalid), "{path}");
+        assert_eq!(verdict(tenant().header("x-caller", "mail")), None, "{path}");
+    }
+    let preflight = request("OPTIONS", "/inner").header("access-control-request-method", "PUT");
+    for exempt in [get("/export"), get("/healthz"), preflight] {
+        assert_eq!(verdict(exempt), None);
+    }
+}
+
+#[test]
+fn whatever_lets_more_in_is_flagged_and_its_reverse_is_not() {
+    let quota = |terms: &str| format!("{TENANT}\n{MAILBOX}\nquotas: [{{scope: tenant, {terms}}}]");
+    let own = |rate| {
+        format!(
+            "{}\ntenants: {{a: {{quotas: [{{rate: {rate}}}]}}}}",
+            quota("rate: 5/s")
+        )
+    };
+    let route = |terms| format!("{TENANT}\nroutes: [{{name: a, match: {{path: /a}}, {terms}}}]");
+    let source = |text| format!("scopes: {{tenant: {{{text}}}}}");
+    for (strong, weak) in [
+        (quota("bytes: 1MiB/s"), quota("bytes: 1GiB/min")),
+        (quota("concurrency: 2"), quota("concurrency: 3")),
+        (quota("rate: 5/s, fleet: true"), quota("rate: 5/s")),
+        (quota("rate: 5/s"), quota("rate: 5/s, route: mailbox")),
+        (quota("rate: 5/s"), own("6/s")),
+        (own("4/s"), quota("rate: 5/s")),
+        (route("units: 5"), route("units: 4")),
+        (route("require_scope: tenant"), route("")),
+        (
+            "peers: {a: {min_share: 5%}}".into(),
+            "peers: {a: {}}".into(),
+        ),
+        (by_claim("org", ""), by_claim("org", ", managed: true")),
+        (by_claim("org, audience: shop", ""), by_claim("org", "")),
+        (
+            source("certificate: {san: dns, suffix: .a}"),
+            source("certificate: {san: dns}"),
+        ),
+        (
+            source("api_key: {header: A, checked_on: default}"),
+            source("api_key: {header: A}"),
+        ),
+    ] {
+        assert!(weakens(&strong, &weak), "{strong} -> {weak}");
+        assert!(
+            !changes(&weak, &strong).is_empty() && !weakens(&weak, &strong),
+            "{weak} -> {strong}"
+        );
+    }
+}

@@ -1,0 +1,322 @@
+//! Verifies the credentials that name a request's scope: a certificate, a JWT or an API key.
+//!
+//! This decides only with whom a request shares. The credential goes on to the backend untouched.
+
+mod jwt;
+mod key_set;
+mod keys;
+mod signature;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use http::{Method, StatusCode};
+use metrics::{counter, describe_counter, describe_gauge};
+use miette::{Result, ensure, miette};
+use rustls::pki_types::CertificateDer;
+use tidegate_policy::classify::{Classified, Facts};
+use tidegate_policy::document::{DEFAULT, Policy, San, ScopeSource};
+use tidegate_policy::engine::Engine;
+use tidegate_policy::scope::{Recent, Scope, ScopeKind};
+use tidegate_policy::time::Moment;
+
+use self::jwt::{Presented, Tokens};
+use self::key_set::KeySet;
+pub use self::key_set::name_and_place;
+
+const MAX_API_KEYS: usize = 262_144;
+const MAX_CERTIFICATE_NAMES: usize = 64;
+
+type ScopeName = Arc<[u8]>;
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Credentials")]
+#[group(id = "credentials")]
+pub struct Options {
+    /// The keys that sign JWTs: a JSON Web Key Set's file or URL. Repeat it with NAME= for more
+    #[arg(
+        long,
+        env = "TIDEGATE_JWKS",
+        value_name = "[NAME=]PLACE",
+        value_delimiter = ','
+    )]
+    jwks: Vec<String>,
+
+    /// Trust these certificate authorities for a key set's URL, and not the system's
+    #[arg(long, env = "TIDEGATE_JWKS_CA", value_name = "FILE")]
+    jwks_ca: Option<PathBuf>,
+}
+
+/// What is known of a client apart from its requests.
+#[derive(Default)]
+pub enum Known {
+    #[default]
+    Nothing,
+    /// The names in the certificate that its handshake has verified.
+    Certificate(Box<[(San, ScopeName)]>),
+    /// The scope that a stored request had. Its credential may have expired since.
+    Stored(Option<(ScopeKind, ScopeName)>),
+}
+
+impl Known {
+    pub fn from_certificate(der: &[u8]) -> Self {
+        let der = CertificateDer::from(der);
+        let Ok(certificate) = webpki::EndEntityCert::try_from(&der) else {
+            return Self::Nothing;
+        };
+        let dns = certificate.valid_dns_names();
+        let dns = dns.map(|name| (San::Dns, name.to_ascii_lowercase().as_bytes().into()));
+        let uris = certificate.valid_uri_names();
+        let uris = uris.map(|name| (San::Uri, name.as_bytes().into()));
+        Self::Certificate(uris.chain(dns).take(MAX_CERTIFICATE_NAMES).collect())
+    }
+}
+
+/// Why a credential names no scope.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Failure {
+    Malformed,
+    Expired,
+    UnknownKey,
+    BadSignature,
+    /// Its issuer or its audience is another.
+    ForAnother,
+    NoName,
+    NoKeys,
+    OverBudget,
+    /// An API key that the backend has yet to accept.
+    Unconfirmed,
+}
+
+impl Failure {
+    fn count(self, kind: ScopeKind) {
+        let cause = match self {
+            Self::Malformed => "malformed",
+            Self::Expired => "expired",
+            Self::UnknownKey => "unknown_key",
+            Self::BadSignature => "bad_signature",
+            Self::ForAnother => "issuer_or_audience",
+            Self::NoName => "no_name",
+            Self::NoKeys => "no_keys",
+            Self::OverBudget => "crypto_operations",
+            Self::Unconfirmed => "unconfirmed_key",
+        };
+        counter!("tidegate_unverified_credentials_total", "scope" => kind.name(), "cause" => cause)
+            .increment(1);
+    }
+}
+
+/// What one request's credentials have shown.
+#[derive(Default)]
+pub struct Proofs {
+    outcomes: Vec<(ScopeKind, Result<ScopeName, Failure>)>,
+    /// The API keys on which the backend's answer will be a verdict.
+    on_trial: Vec<String>,
+}
+
+impl Proofs {
+    pub fn apply<'a>(&'a self, request: &mut Classified<'a>) {
+        for (kind, outcome) in &self.outcomes {
+            match outcome {
+                Ok(name) => request.prove(*kind, name),
+                Err(Failure::Unconfirmed) => request.presume(*kind),
+                Err(Failure::NoKeys | Failure::OverBudget) => request.leave_undecided(*kind),
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// Returns whether the outcome is a name.
+    fn note(&mut self, kind: ScopeKind, outcome: Result<ScopeName, Failure>) -> bool {
+        let failure = outcome.as_ref().err().copied();
+        failure.inspect(|failure| failure.count(kind));
+        self.outcomes.push((kind, outcome));
+        failure.is_none()
+    }
+}
+
+pub struct Credentials {
+    key_sets: Vec<Arc<KeySet>>,
+    takes_certificates: bool,
+    tokens: Tokens,
+    /// Those that the backend has accepted.
+    api_keys: Recent<()>,
+}
+
+impl Credentials {
+    /// `takes_certificates` says whether any listener asks clients for one.
+    pub fn new(options: &Options, takes_certificates: bool) -> Result<Self> {
+        describe_counter!(
+            "tidegate_unverified_credentials_total",
+            "Credentials that named no scope, by cause."
+        );
+        describe_gauge!("tidegate_jwks_keys", "The usable keys in a key set.");
+        describe_counter!(
+            "tidegate_jwks_failures_total",
+            "Failed attempts to load a key set."
+        );
+        ensure!(
+            options.jwks_ca.is_none() || options.jwks.iter().any(|it| it.contains("https://")),
+            "--jwks-ca needs a --jwks URL that begins with https://"
+        );
+        let mut key_sets = Vec::<Arc<KeySet>>::new();
+        for option in &options.jwks {
+            let set = KeySet::new(option, options.jwks_ca.as_deref())?;
+            ensure!(
+                key_sets.iter().all(|other| other.name != set.name),
+                help = "name each: --jwks NAME=PLACE",
+                "two key sets are named {}",
+                set.name
+            );
+            key_sets.push(Arc::new(set));
+        }
+        let mut seed = [0; 32];
+        getrandom::fill(&mut seed)
+            .map_err(|error| miette!("the system gives no random bytes: {error}"))?;
+        Ok(Self {
+            key_sets,
+            takes_certificates,
+            tokens: Tokens::new(&seed),
+            api_keys: Recent::new(MAX_API_KEYS, &seed, "accepted API keys"),
+        })
+    }
+
+    /// Refuses a policy whose credentials this gate could never verify.
+    pub fn provide_for(&self, policy: &Policy) -> Result<(), String> {
+        for (kind, source) in policy.scopes() {
+            if source.certificate.is_some() && !self.takes_certificates {
+                return Err(format!(
+                    "a {kind} is read from a certificate, which no client is asked for: add --tls-client-ca FILE"
+                ));
+            }
+            let name = source.jwt.as_ref().map(|jwt| jwt.keys());
+            if let Some(name) = name.filter(|name| self.key_set(name).is_none()) {
+                let named = if name == DEFAULT {
+                    String::new()
+                } else {
+                    format!("{name}=")
+                };
+                return Err(format!(
+                    "a {kind} is read from a JWT, whose keys are not given: add --jwks {named}FILE or URL"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns once each key set has been tried, so that the first requests find their keys.
+    pub async fn start(&self) {
+        let sets = self.key_sets.iter();
+        let first: tokio::task::JoinSet<_> = sets.map(|it| Arc::clone(it).keep_current()).collect();
+        first.join_all().await;
+    }
+
+    pub fn expire(&self, now: Moment) {
+        self.tokens.expire(now);
+        self.api_keys.expire(now);
+    }
+
+    /// Verifies what could change the request's scope, or meet its route's requirement.
+    pub fn check(
+        &self,
+        engine: &Engine,
+        policy: &Policy,
+        facts: &Facts<'_>,
+        request: &Classified<'_>,
+        known: &Known,
+    ) -> Proofs {
+        let mut proofs = Proofs::default();
+        if let Known::Stored(scope) = known {
+            let stored = scope.clone().map(|(kind, name)| (kind, Ok(name)));
+            proofs.outcomes.extend(stored);
+            return proofs;
+        }
+        let mut so_far = None;
+        for (kind, source) in policy.scopes().filter(|(_, it)| it.takes_credentials()) {
+            let so_far = so_far.get_or_insert(*request);
+            if !so_far.wants(kind) {
+                continue;
+            }
+            let in_token = || {
+                let (source, client) = (source.jwt.as_ref()?, facts.client);
+                let presented = Presented {
+                    token: source.token(facts)?,
+                    kind,
+                    source,
+                    policy_version: policy.version(),
+                    client,
+                };
+                Some(
+                    self.tokens
+                        .name(&presented, self.key_set(source.keys())?, engine),
+                )
+            };
+            let is_named = in_certificate(source, known).is_some_and(|it| proofs.note(kind, it))
+                || in_token().is_some_and(|outcome| proofs.note(kind, outcome))
+                || self.note_api_key(policy, (kind, source), facts, request, &mut proofs);
+            if is_named {
+                so_far.prove(kind, b"");
+            }
+        }
+        proofs
+    }
+
+    /// Returns whether the request has a key that names a scope.
+    fn note_api_key(
+        &self,
+        policy: &Policy,
+        (kind, source): (ScopeKind, &ScopeSource),
+        facts: &Facts<'_>,
+        request: &Classified<'_>,
+        proofs: &mut Proofs,
+    ) -> bool {
+        let source = source.api_key.as_ref();
+        let Some((source, name)) = source.and_then(|it| Some((it, it.name(facts.headers)?))) else {
+            return false;
+        };
+        let is_listed = policy
+            .portion(&Scope::Named(kind, name.as_bytes()))
+            .is_some();
+        let is_accepted = is_listed || self.api_keys.get(name.as_bytes()).is_some();
+        let outcome = is_accepted.then(|| name.as_bytes().into());
+        // Frameworks answer OPTIONS before they look at any credential.
+        if !is_listed && source.is_checked_by(request) && facts.method != Method::OPTIONS {
+            proofs.on_trial.push(name);
+        }
+        proofs.note(kind, outcome.ok_or(Failure::Unconfirmed))
+    }
+
+    /// Learns from the backend's answer whether it takes a request's API key.
+    pub fn answered(&self, proofs: &Proofs, status: StatusCode) {
+        for name in &proofs.on_trial {
+            match status {
+                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+                    self.api_keys.remove(name.as_bytes());
+                }
+                _ if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS => {
+                    self.api_keys.insert(name.as_bytes(), ());
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn key_set(&self, name: &str) -> Option<&KeySet> {
+        let found = self.key_sets.iter().find(|set| set.name == name);
+        found.map(Arc::as_ref)
+    }
+}
+
+fn in_certificate(source: &ScopeSource, known: &Known) -> Option<Result<ScopeName, Failure>> {
+    let (Some(source), Known::Certificate(names)) = (&source.certificate, known) else {
+        return None;
+    };
+    let is_taken = |(san, name): &&(San, ScopeName)| {
+        str::from_utf8(name).is_ok_and(|name| source.takes(*san, name))
+    };
+    let name = names
+        .iter()
+        .find(is_taken)
+        .map(|(_, name)| Arc::clone(name));
+    Some(name.ok_or(Failure::NoName))
+}

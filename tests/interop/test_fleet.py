@@ -1,0 +1,245 @@
+"""Three replicas and a real Valkey."""
+
+import contextlib
+import hashlib
+import http.client
+import re
+import signal
+import subprocess
+from functools import partial
+
+import pytest
+from conftest import HERE, Lab, free_port, report, run, until
+from paced import Sender, drive, served
+
+VALKEY = HERE.parents[1] / ".tools/valkey/bin"
+SCOPES = "scopes: {tenant: {header: X-Tenant, from: 127.0.0.1}}\n"
+QUOTA = 200
+ACME = "X-Tenant: acme\r\n"
+
+
+class Fleet:
+    def __init__(self, lab):
+        self.lab, self.port, self.backend = lab, free_port(), free_port()
+        self.store_options = ["--port", str(self.port), "--requirepass", "sesame"]
+        self.url = f"redis://127.0.0.1:{self.port}/2"
+        lab.folder.joinpath("secret").write_text("0123456789abcdef\n")
+        lab.folder.joinpath("password").write_text("sesame\n")
+
+    def start_store(self):
+        command = [
+            VALKEY / "valkey-server",
+            "--bind",
+            "127.0.0.1",
+            "--save",
+            "",
+            "--logfile",
+            "log",
+        ]
+        self.store = self.lab.server(self.port, *command, *self.store_options)
+
+    def cli(self, *command):
+        options = ["-p", str(self.port), "-n", "2", "-a", "sesame", "--no-auth-warning"]
+        return [VALKEY / "valkey-cli", *options, *command]
+
+    def ask(self, *command):
+        return run(*self.cli(*command)).decode()
+
+    def replica(self, policy, *flags):
+        own = Lab(self.lab.folder / f"replica-{len(self.lab.processes)}")
+        own.folder.mkdir()
+        own.processes = self.lab.processes
+        files = ["--fleet-secret", "../secret", "--fleet-password", "../password"]
+        return own.gate(self.backend, "--fleet-store", self.url, *files, *flags, policy=policy)
+
+    def start(self, policy, *flags, backend="location / { return 200 ok; }"):
+        if backend:
+            self.lab.nginx(self.backend, backend)
+        self.start_store()
+        self.gates = [self.replica(policy, *flags) for _ in range(3)]
+        self.until_connected()
+
+    def until_connected(self):
+        def knows_all(gate):
+            status = gate.status()["fleet"]
+            return status["connected"] and status["replicas"] == 3
+
+        until("every replica to know the others", lambda: all(map(knows_all, self.gates)))
+
+    def senders(self, rates):
+        return [Sender(gate.port, rate, ACME) for gate, rate in zip(self.gates, rates, strict=True)]
+
+    def logs(self):
+        return "".join(log.read_text() for log in self.lab.folder.glob("replica-*/gate-*.log"))
+
+
+@pytest.fixture
+def fleet(lab):
+    fleet = Fleet(lab)
+    yield fleet
+    assert "panicked" not in fleet.logs() and "sesame" not in fleet.logs()
+
+
+def with_quota(terms):
+    return SCOPES + f"quotas: [{{scope: tenant, {terms}, fleet: true}}]"
+
+
+def get(gate, path, **headers):
+    """The status and the RateLimit field."""
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", gate.port, timeout=60)) as to:
+        to.request("GET", path, headers={k.replace("_", "-"): v for k, v in headers.items()})
+        response = to.getresponse()
+        response.read()
+        return response.status, response.getheader("RateLimit")
+
+
+@pytest.mark.parametrize("burst", [QUOTA, 5])
+def test_skewed_load_is_held_to_the_quota_also_when_it_moves(fleet, burst):
+    fleet.start(with_quota(f"rate: {QUOTA}/s, burst: {burst}"))
+    allowed = burst
+    for rates in [(480, 100, 20), (20, 100, 480)]:
+        senders = fleet.senders(rates)
+        drive(senders, 10)
+        error = served(senders) / (allowed + 10 * QUOTA) - 1
+        report(f"{rates} a second against {QUOTA}/s, burst {burst}: {error:+.1%}")
+        assert abs(error) <= 0.05
+        allowed = 0
+
+
+def test_skewed_load_within_the_quota_is_not_refused(fleet):
+    fleet.start(with_quota(f"rate: {QUOTA}/s"))
+    senders = fleet.senders((160, 15, 5))
+    drive(senders, 5)
+    assert served(senders) == sum(sender.count() for sender in senders)
+
+
+def test_a_slow_quota_is_shared_and_outlives_a_store_that_loses_it(fleet):
+    fleet.start(with_quota("rate: 30/day"))
+    senders = fleet.senders((10, 4, 2))
+    drive(senders, 5)
+    report(f"30/day, asked for 80 times at three replicas: {served(senders)} served")
+    assert 30 <= served(senders) <= 32
+    fleet.lab.end(fleet.store)
+    fleet.start_store()
+    senders = fleet.senders((10, 4, 2))
+    drive(senders, 3)
+    fleet.until_connected()
+    assert served(senders) == 0
+
+
+@pytest.mark.parametrize("outage", ["killed", "cut off"])
+def test_without_the_store_each_replica_keeps_its_last_share(fleet, outage):
+    fleet.start(with_quota(f"rate: {QUOTA}/s, burst: 20"))
+    if outage == "killed":
+        go, come_back = lambda: fleet.lab.end(fleet.store), fleet.start_store
+    else:
+        # A stopped process keeps its connections open and says nothing, as behind a broken link.
+        go = partial(fleet.store.send_signal, signal.SIGSTOP)
+        come_back = partial(fleet.store.send_signal, signal.SIGCONT)
+    seen = []
+
+    def look():
+        seen.extend(gate.status()["fleet"]["connected"] for gate in fleet.gates)
+
+    senders = fleet.senders((480, 100, 20))
+    drive(senders, 26, [(4, go), (12, look), (14, come_back)])
+
+    away, back = (served(senders, *span) / (10 * QUOTA) - 1 for span in [(4, 14), (16, 26)])
+    shares = [round(sender.count(4, 14, status=200) / 10) for sender in senders]
+    report(f"store {outage}: {away:+.1%}, as {shares} a second; once it is back: {back:+.1%}")
+    assert seen == [False] * 3 and not any(sender.count(status=0) for sender in senders)
+    assert abs(away) <= 0.05 and abs(back) <= 0.05
+    assert shares[0] > QUOTA / 2 and shares[2] > 0
+    fleet.until_connected()
+
+
+def test_bytes_are_held_across_the_fleet(fleet):
+    page = f"location / {{ return 200 {'x' * 1000}; }}"
+    fleet.start(with_quota("bytes: 100kB/s, burst: 10kB"), backend=page)
+    senders = fleet.senders((240, 50, 10))
+    drive(senders, 10)
+    error = served(senders) / 1010 - 1
+    report(f"three times 100kB/s: {error:+.1%}")
+    assert abs(error) <= 0.05
+
+
+def test_concurrency_is_held_across_the_fleet(fleet):
+    fleet.lab.gunicorn(fleet.backend, "--threads", "32")
+    fleet.start(with_quota("concurrency: 6"), backend=None)
+    first, streams = fleet.gates[0], []
+
+    def open_stream():
+        connection = http.client.HTTPConnection("127.0.0.1", first.port, timeout=60)
+        connection.request("GET", "/events", headers={"X-Tenant": "acme"})
+        if (response := connection.getresponse()).status == 200:
+            streams.append((connection, response))
+        return len(streams) == 6
+
+    def answers(expected):
+        return all(get(gate, "/", X_Tenant="acme") == expected for gate in fleet.gates)
+
+    until("one replica to lease all six", open_stream)
+    until("every replica to refuse", lambda: answers((429, '"concurrency";r=0')))
+    for part in streams.pop():
+        part.close()
+    until("room at another", lambda: get(fleet.gates[1], "/", X_Tenant="acme")[0] == 200)
+
+
+def test_tls_is_verified_both_ways_and_a_changed_password_is_followed(fleet):
+    fleet.lab.certificate()
+    fleet.url = f"rediss://localhost:{fleet.port}"
+    fleet.store_options = f"""--port 0 --tls-port {fleet.port} --requirepass sesame-2
+        --tls-cert-file tls.pem --tls-key-file tls.key --tls-ca-cert-file tls.pem""".split()
+    fleet.start_store()
+    identity = "--fleet-cert", "../tls.pem", "--fleet-key", "../tls.key"
+    distrustful = fleet.replica("", *identity)
+    gate = fleet.replica("", *identity, "--fleet-ca", "../tls.pem")
+    for cause in ("certificate", "(?i)password"):
+        until(f"a warning of the {cause}", lambda c=cause: re.search(c, fleet.logs()))
+    fleet.lab.folder.joinpath("password").write_text("sesame-2")
+    until("a connection", lambda: gate.status()["fleet"]["connected"])
+    assert not distrustful.status()["fleet"]["connected"]
+
+
+CANARY_POLICY = """
+scopes:
+  tenant: {header: X-Tenant, from: 127.0.0.1}
+  relationship: {api_key: {header: X-Api-Key, checked_on: default}}
+quotas:
+  - {scope: tenant, rate: 5/s, fleet: true}
+  - {scope: relationship, concurrency: 2, fleet: true}
+  - {scope: anonymous, bytes: 1MB/s, fleet: true}
+  - {route: mailbox, segment: id, rate: 1/s, fleet: true}
+routes: [{name: mailbox, match: {pattern: "/m/{id}"}}]
+"""
+
+
+def test_nothing_planted_reaches_the_store_and_every_key_expires(fleet):
+    fleet.start(CANARY_POLICY, "--trusted-proxies", "127.0.0.1")
+    record = fleet.lab.folder / "commands"
+    with record.open("w") as file:
+        monitor = fleet.lab.spawn(*fleet.cli("monitor"), stdout=file, stderr=subprocess.STDOUT)
+    until("the monitor", lambda: "OK" in record.read_text())
+
+    def plant():
+        for gate in fleet.gates:
+            for headers in [{"X_Tenant": "canary-tenant"}, {"X_Api_Key": "canary-key"}, {}]:
+                for path in ("/canary-path?canary-query", "/m/canary-mailbox"):
+                    get(gate, path, X_Forwarded_For="203.0.113.77", **headers)
+        return len(fleet.ask("keys", "*").split()) >= 5
+
+    until("a key for each quota", plant)
+    keys = fleet.ask("keys", "*").split()
+    assert all(0 < int(fleet.ask("ttl", key)) <= 15 for key in keys)
+    until("the monitor to catch up", lambda: all(key in record.read_text() for key in keys))
+    fleet.lab.end(monitor)
+
+    pages = b"".join(gate.admin(page) for gate in fleet.gates for page in ("/status", "/metrics"))
+    files = [file for file in fleet.lab.folder.glob("replica-*/state/**/*") if file.is_file()]
+    kept = record.read_bytes() + pages + fleet.logs().encode()
+    kept += b"".join(file.read_bytes() for file in files)
+    name = hashlib.sha256(b"canary-key").hexdigest()[:16]
+    for canary in ("canary", b"canary".hex(), "203.0.113.77", name):
+        assert canary.encode() not in kept, canary
+    assert not re.search("shop|tenant|mailbox", record.read_text())
+    until("the keys to expire", lambda: len(fleet.ask("keys", "*").split()) == 1)

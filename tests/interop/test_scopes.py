@@ -1,0 +1,69 @@
+"""Fairness between scopes over real sockets, and the memory that their names take."""
+
+import os
+import re
+
+import pytest
+from conftest import free_port, report, run
+from paced import Sender, drive
+
+SCOPES = """
+scopes:
+  tenant: {header: X-Tenant, from: 127.0.0.1}
+  federation_peer: {header: X-Peer, from: 127.0.0.1}
+"""
+OTHERS = ["X-Tenant: acme", "X-Tenant: zeta", "X-Peer: east", "X-Forwarded-For: 192.0.2.1"]
+# Two seats of 10 ms serve at most 200 a second, and there are five senders.
+SHARE = 40
+
+
+@pytest.mark.parametrize(
+    "flooder", ["X-Tenant: noisy", "X-Peer: noisy", "X-Forwarded-For: 198.51.100.1"]
+)
+def test_one_sender_at_fifty_times_its_share_leaves_the_others_whole(lab, flooder):
+    backend = free_port()
+    lab.gunicorn(backend, "--threads", "2")
+    policy = SCOPES + "capacity: {concurrency: 2}"
+    gate = lab.gate(backend, "--trusted-proxies", "127.0.0.1", policy=policy)
+    flood = Sender(gate.port, 50 * SHARE, f"{flooder}\r\n", "/work")
+    others = [Sender(gate.port, SHARE / 2, f"{name}\r\n", "/work") for name in OTHERS]
+    drive([flood, *others], 15)
+
+    offered = (flood.count() - flood.count(status=0)) / 15 / SHARE
+    least = min(other.count(status=200) / other.count() for other in others)
+    report(f"beside {flooder} at {offered:.1f} times its share, the worst success is {least:.2%}")
+    assert offered > 45 and flood.count(status=503) > flood.count() * 0.8
+    assert least >= 0.99
+
+
+NAMES_SCRIPT = """
+local sent = 0
+request = function()
+  local batch = {}
+  for i = 1, 50 do
+    sent = sent + 1
+    batch[i] = "GET / HTTP/1.1\\r\\nHost: a\\r\\nX-Tenant: %s-" .. sent .. "\\r\\n\\r\\n"
+  end
+  return table.concat(batch)
+end
+"""
+
+
+def test_ten_times_the_names_take_the_same_memory(lab):
+    """`make test-names` sets TIDEGATE_NAMES to ten million."""
+    many, backend = int(os.environ.get("TIDEGATE_NAMES", "1000000")), free_port()
+    lab.nginx(backend, "location / { return 204; }")
+    policy = SCOPES + "quotas: [{scope: tenant, rate: 1/h}, {scope: tenant, concurrency: 1}]"
+    gate = lab.gate(backend, policy=policy)
+    sent, peaks = 0, []
+    for goal in (many // 10, many):
+        while sent < goal:
+            lab.folder.joinpath("names.lua").write_text(NAMES_SCRIPT % sent)
+            output = run("wrk", "-t1", "-c16", "-d2s", "-s", "names.lua", gate.url, cwd=lab.folder)
+            assert b"Non-2xx" not in output, "a newcomer was refused"
+            more = int(re.search(rb"(\d+) requests in", output)[1])
+            assert more > 0
+            sent += more
+        peaks.append(gate.peak_resident_mib())
+        report(f"{sent} names: a peak of {peaks[-1]:.1f} MiB")
+    assert peaks[1] < peaks[0] + 8

@@ -1,0 +1,93 @@
+use tidegate_tests::{Gate, Signed, request, tidegate, until};
+
+use crate::{gate_and_origin, quota_of};
+
+/// The listed name is that of the key `abc`.
+const POLICY: &str = "
+scopes: {tenant: {api_key: {header: X-Api-Key, checked_on: api}}}
+tenants:
+  sha256:ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad:
+    min_share: 20%
+    quotas: [{rate: 70000/h}]
+quotas: [{scope: tenant, rate: 60000/h}, {scope: anonymous, rate: 50000/h}]
+routes: [{name: api, match: {prefix: /api}, require_scope: tenant}]";
+
+async fn taken_for(gate: &Gate, key: &str) -> &'static str {
+    match quota_of(&gate.send("GET /public", &[("x-api-key", key)]).await) {
+        "70000" => "listed",
+        "60000" => "tenant",
+        _ => "anonymous",
+    }
+}
+
+#[tokio::test]
+async fn a_key_shares_its_networks_flow_until_the_backend_accepts_it() {
+    let (gate, _origin) = gate_and_origin(POLICY, &[]).await;
+    assert_eq!(gate.send("GET /api", &[]).await.status, 401);
+    assert_eq!(taken_for(&gate, "abc").await, "listed");
+
+    // One connection takes its requests in turn, so each verdict is in before the next request.
+    let mut client = gate.client(false).await;
+    let mut send = async |line| {
+        let reply = client.send(request(line, &[("x-api-key", "k1")])).await;
+        (reply.status.as_u16(), quota_of(&reply) == "60000")
+    };
+    for (line, status, is_tenant) in [
+        ("GET /public", 200, false),
+        ("OPTIONS /api", 200, false),
+        ("GET /api/../public", 200, false),
+        ("GET /api/status?404", 404, false),
+        ("GET /api/status?401", 401, false),
+        ("GET /api", 200, false),
+        ("GET /public/status?401", 401, true),
+        ("GET /api/status?500", 500, true),
+        ("GET /api/status?401", 401, true),
+        ("GET /api", 200, false),
+    ] {
+        assert_eq!(send(line).await, (status, is_tenant), "{line}");
+    }
+    until("the key to be accepted", async || {
+        taken_for(&gate, "k1").await == "tenant"
+    })
+    .await;
+    assert_eq!(taken_for(&gate, "k2").await, "anonymous");
+}
+
+#[tokio::test]
+async fn a_grpc_call_is_judged_by_its_own_status() {
+    let server = tidegate_tests::RawServer::start().await;
+    let gate = Gate::with_policy(&server.address, POLICY, &[]).await;
+    let mut client = gate.raw().await;
+    for (status, quota) in [(16, "50000"), (0, "50000"), (0, "60000")] {
+        client
+            .send("GET /api HTTP/1.1\nHost: a\nX-Api-Key: k\n\n")
+            .await;
+        let (mut backend, _) = server.request().await;
+        let head = "HTTP/1.1 200 OK\nConnection: close\nContent-Length: 0";
+        backend
+            .send(&format!("{head}\ngrpc-status: {status}\n\n"))
+            .await;
+        let head = client.head().await;
+        assert!(head.contains(quota), "{head}");
+    }
+}
+
+#[tokio::test]
+async fn explain_gives_a_keys_name_and_what_it_is_entitled_to() {
+    let Signed(folder) = Signed::new(&format!("service: shop\nversion: 1{POLICY}\n")).await;
+    for (flags, said) in [
+        ("-H X-Api-Key:abc", "tenant sha256:ba7816bf"),
+        ("-H X-Api-Key:abc", "at least 20%"),
+        ("-H X-Api-Key:abc", "quota     70000/h for sha256:ba78"),
+        ("--verified tenant=acme", "quota     60000/h per tenant"),
+        ("", "scope_invalid"),
+    ] {
+        let line = format!("policy explain policy.yaml GET /api {flags}");
+        let output = tidegate(folder.path())
+            .args(line.split_whitespace())
+            .output()
+            .await;
+        let text = String::from_utf8(output.unwrap().stdout).unwrap();
+        assert!(text.contains(said), "{flags}: {text}");
+    }
+}

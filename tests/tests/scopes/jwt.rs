@@ -1,0 +1,245 @@
+use std::sync::{Arc, Mutex};
+
+use serde_json::json;
+use tempfile::NamedTempFile;
+use tidegate_tests::{Gate, Origin, RawServer, Reply, request, until};
+
+use crate::issuer::{Key, claims, encode, key_set, now, publish};
+use crate::{gate_and_origin, quota_of};
+
+const POLICY: &str = "
+scopes:
+  tenant: {jwt: {claim: org, issuer: 'https://id.test', audience: shop, cookie: session}}
+tenants: {acme: {quotas: [{rate: 70000/h}]}}
+quotas: [{scope: tenant, rate: 60000/h}, {scope: anonymous, rate: 50000/h}]
+routes: [{name: private, match: {prefix: /private}, require_scope: tenant, defer: true}]";
+const ACME: &str = "70000";
+const ANONYMOUS: &str = "50000";
+const UNVERIFIED: &str = "tidegate_unverified_credentials_total";
+
+async fn gate(policy: &str, keys: &NamedTempFile) -> (Gate, Origin) {
+    gate_and_origin(policy, &["--jwks", keys.path().to_str().unwrap()]).await
+}
+
+async fn bearing(gate: &Gate, line: &str, token: &str) -> Reply {
+    gate.send(line, &[("authorization", &format!("Bearer {token}"))])
+        .await
+}
+
+async fn until_status(gate: &Gate, token: &str, status: u16) {
+    let has_it = async || bearing(gate, "GET /private", token).await.status == status;
+    until(&format!("a token to get {status}"), has_it).await;
+}
+
+#[tokio::test]
+async fn a_verified_claim_is_the_tenant_and_the_token_goes_on_untouched() {
+    let keys = ["EdDSA", "ES256", "ES384", "RS256", "PS512"].map(|name| Key::new(name, name));
+    let file = publish(&keys.each_ref());
+    let (gate, _origin) = gate(POLICY, &file).await;
+    for key in &keys {
+        let token = key.token("acme");
+        let reply = bearing(&gate, "GET /private", &token).await;
+        assert_eq!(quota_of(&reply), ACME, "{}", key.header);
+        assert_eq!(
+            reply.json()["headers"]["authorization"],
+            format!("Bearer {token}")
+        );
+    }
+    let cookie = format!("a=b; session={}", keys[0].token("other"));
+    assert_eq!(
+        quota_of(&gate.send("GET /", &[("cookie", &cookie)]).await),
+        "60000"
+    );
+}
+
+#[tokio::test]
+async fn a_bad_token_is_anonymous_or_refused_where_a_scope_is_required() {
+    let key = Key::new("EdDSA", "a");
+    let file = publish(&[&key]);
+    let (gate, origin) = gate(POLICY, &file).await;
+    let changed = |changes| key.sign(&claims("acme", changes));
+    let body = encode(claims("acme", json!({})).to_string());
+    let with_header = |header: &str| format!("{}.{body}.", encode(header));
+    let bad = [
+        ("bad_signature", Key::new("EdDSA", "a").token("acme")),
+        ("unknown_key", Key::new("EdDSA", "b").token("acme")),
+        ("unknown_key", with_header(r#"{"alg":"HS256","kid":"a"}"#)),
+        ("malformed", with_header(r#"{"alg":"none"}"#)),
+        ("malformed", "opaque".into()),
+        ("malformed", changed(json!({"exp": null}))),
+        ("expired", changed(json!({"exp": now() - 120}))),
+        ("expired", changed(json!({"nbf": now() + 600}))),
+        (
+            "issuer_or_audience",
+            changed(json!({"iss": "https://other.test"})),
+        ),
+        ("issuer_or_audience", changed(json!({"iss": null}))),
+        ("issuer_or_audience", changed(json!({"aud": ["mail"]}))),
+        ("issuer_or_audience", changed(json!({"aud": null}))),
+        ("no_name", changed(json!({"org": null}))),
+    ];
+    for (cause, token) in &bad {
+        let label = format!("cause=\"{cause}\"");
+        let before = gate.metric(UNVERIFIED, &[&label]).await;
+        assert_eq!(
+            quota_of(&bearing(&gate, "GET /", token).await),
+            ANONYMOUS,
+            "{cause}"
+        );
+        let reply = bearing(&gate, "POST /private", token).await;
+        assert_eq!(
+            (reply.status.as_u16(), &reply.json()["code"]),
+            (401, &json!("scope_invalid"))
+        );
+        assert_eq!(
+            [
+                reply.header("www-authenticate"),
+                reply.header("retry-after")
+            ],
+            ["Bearer", ""]
+        );
+        assert_eq!(
+            gate.metric(UNVERIFIED, &[&label]).await,
+            before + 2.0,
+            "{cause}: {token}"
+        );
+    }
+    assert_eq!(origin.requests(), bad.len());
+    let call = request("POST /private", &[("content-type", "application/grpc")]);
+    assert_eq!(
+        gate.client(true)
+            .await
+            .send(call)
+            .await
+            .header("grpc-status"),
+        "16"
+    );
+
+    gate.publish(2, &format!("mode: observe{POLICY}")).await;
+    let reply = gate.send("GET /private", &[]).await;
+    assert_eq!((reply.status.as_u16(), quota_of(&reply)), (200, ""));
+    assert_eq!(
+        gate.metric("tidegate_observed_refusals_total", &["scope_invalid"])
+            .await,
+        1.0
+    );
+}
+
+#[tokio::test]
+async fn a_remembered_token_ends_with_its_expiry_its_key_or_its_policy() {
+    let [old, new] = ["old", "new"].map(|id| Key::new("EdDSA", id));
+    let file = publish(&[&old]);
+    let (gate, _origin) = gate(POLICY, &file).await;
+    let (old_token, new_token) = (old.token("acme"), new.token("acme"));
+    until_status(&gate, &old_token, 200).await;
+    let mut ending = String::new();
+    until(
+        "a token to be taken in the last second of its leeway",
+        async || {
+            ending = old.sign(&claims("acme", json!({"exp": now() - 60})));
+            bearing(&gate, "GET /private", &ending).await.status == 200
+        },
+    )
+    .await;
+    until_status(&gate, &ending, 401).await;
+
+    std::fs::write(&file, "{half a file").unwrap();
+    until("a warning", async || {
+        gate.log().contains("cannot load a key set")
+    })
+    .await;
+    assert_eq!(
+        bearing(&gate, "GET /private", &old.token("other"))
+            .await
+            .status,
+        200
+    );
+    std::fs::write(&file, key_set(&[&new])).unwrap();
+    until_status(&gate, &new_token, 200).await;
+    assert_eq!(bearing(&gate, "GET /private", &old_token).await.status, 401);
+
+    gate.publish(2, &POLICY.replace("audience: shop", "audience: mail"))
+        .await;
+    until_status(&gate, &new_token, 401).await;
+}
+
+#[tokio::test]
+async fn keys_from_a_url_may_come_late_and_an_unknown_key_fetches_them_again() {
+    let [old, new] = ["old", "new"].map(|id| Key::new("ES256", id));
+    let provider = RawServer::start().await;
+    let url = format!("http://{}/keys", provider.address);
+    let served = Arc::new(Mutex::new((String::from("starting"), 0)));
+    let state = Arc::clone(&served);
+    tokio::spawn(async move {
+        loop {
+            let (mut connection, _) = provider.request().await;
+            let body = {
+                let mut state = state.lock().unwrap();
+                state.1 += 1;
+                state.0.clone()
+            };
+            connection
+                .send(&format!(
+                    "HTTP/1.1 200 OK\nContent-Length: {}\n\n{body}",
+                    body.len()
+                ))
+                .await;
+        }
+    });
+    let (gate, _origin) = gate_and_origin(POLICY, &["--jwks", &url]).await;
+    let reply = bearing(&gate, "POST /private", &old.token("acme")).await;
+    assert_eq!(
+        reply.status, 503,
+        "a token that cannot be checked is not called bad, nor stored"
+    );
+
+    for key in [old, new] {
+        served.lock().unwrap().0 = key_set(&[&key]);
+        until_status(&gate, &key.token("acme"), 200).await;
+    }
+    assert_eq!(
+        served.lock().unwrap().1,
+        3,
+        "hundreds of misses make one fetch"
+    );
+}
+
+#[tokio::test]
+async fn forgeries_spend_the_crypto_budget_and_remembered_tokens_need_none() {
+    let (key, forger) = (Key::new("EdDSA", "a"), Key::new("EdDSA", "a"));
+    let file = publish(&[&key]);
+    let policy = format!("budgets: [{{resource: crypto_operations, hard: 1/s}}]{POLICY}");
+    let (gate, _origin) = gate(&policy, &file).await;
+    let token = key.token("acme");
+    assert_eq!(quota_of(&bearing(&gate, "GET /", &token).await), ACME);
+    until_status(&gate, &forger.token("acme"), 503).await;
+    assert_eq!(
+        quota_of(&bearing(&gate, "GET /", &forger.token("acme")).await),
+        ANONYMOUS
+    );
+    assert_eq!(
+        quota_of(&bearing(&gate, "GET /private", &token).await),
+        ACME
+    );
+    assert!(gate.metric(UNVERIFIED, &["crypto_operations"]).await >= 1.0);
+}
+
+#[tokio::test]
+async fn a_stored_request_is_delivered_after_its_token_has_ceased_to_verify() {
+    let key = Key::new("EdDSA", "a");
+    let file = publish(&[&key]);
+    let (gate, origin) = gate(
+        &format!("capacity: {{concurrency: 1, queue: {{age: 20ms}}}}{POLICY}"),
+        &file,
+    )
+    .await;
+    let held = gate.spawn("GET /hold", &[]);
+    origin.until_held(1).await;
+    let reply = bearing(&gate, "POST /private", &key.token("acme")).await;
+    assert_eq!((reply.status.as_u16(), quota_of(&reply)), (202, ACME));
+    std::fs::write(&file, key_set(&[])).unwrap();
+    until_status(&gate, &key.token("acme"), 401).await;
+    origin.release();
+    held.await.unwrap();
+    until("the delivery", async || origin.requests() == 2).await;
+}

@@ -1,0 +1,25 @@
+//! Credentials, entitlements and quotas, seen from outside.
+
+mod api_keys;
+mod canaries;
+mod issuer;
+mod jwt;
+mod quotas;
+mod starting;
+
+use tidegate_tests::{Gate, Origin, Reply};
+
+async fn gate_and_origin(policy: &str, flags: &[&str]) -> (Gate, Origin) {
+    let origin = Origin::start().await;
+    (
+        Gate::with_policy(&origin.address, policy, flags).await,
+        origin,
+    )
+}
+
+/// The amount of the caller's first quota, which tells whom the gate took it for.
+fn quota_of(reply: &Reply) -> &str {
+    let terms = reply.header("ratelimit-policy").split(';');
+    let mut amounts = terms.filter_map(|term| term.strip_prefix("q="));
+    amounts.next().unwrap_or_default()
+}

@@ -1,0 +1,108 @@
+use tidegate_tests::{body, request, until};
+
+use crate::gate_and_origin;
+
+#[tokio::test]
+async fn replies_and_refusals_carry_the_callers_own_quotas() {
+    let policy = "
+quotas:
+  - {scope: anonymous, rate: 2/day}
+  - {scope: anonymous, rate: 5/100ms}
+  - {scope: anonymous, bytes: 1kB/day}
+  - {scope: anonymous, concurrency: 4}
+  - {route: mailbox, segment: id, rate: 9/h}
+routes: [{name: mailbox, match: {pattern: '/m/{id}'}}]";
+    let (gate, _origin) = gate_and_origin(policy, &[]).await;
+    let reply = gate.send("HEAD /m/a", &[]).await;
+    assert_eq!(
+        reply.header("ratelimit-policy"),
+        r#""requests";q=2;w=86400, "requests-2";q=50;w=1, "bytes";q=1000;qu="content-bytes";w=86400, "concurrency";q=4;qu="concurrent-requests""#
+    );
+    let state = reply.header("ratelimit");
+    assert!(state.starts_with(r#""requests";r=1;t=43"#), "{state}");
+    assert!(
+        state.ends_with(r#""bytes";r=1000;t=0, "concurrency";r=3"#),
+        "{state}"
+    );
+    gate.send("HEAD /", &[]).await;
+    let refusal = gate.send("GET /", &[]).await;
+    assert_eq!(refusal.status, 429);
+    assert!(
+        refusal
+            .header("ratelimit")
+            .starts_with(r#""requests";r=0;t=43"#)
+    );
+    assert_eq!(gate.send("GET /healthz", &[]).await.header("ratelimit"), "");
+}
+
+#[tokio::test]
+async fn both_bodies_count_whole_and_a_transfer_is_never_cut() {
+    let (gate, _origin) = gate_and_origin(
+        "quotas: [{scope: anonymous, bytes: 1MB/300days, burst: 1MB}]",
+        &[],
+    )
+    .await;
+    let mut client = gate.client(false).await;
+    let echo = request("POST /echo", &[]).map(|_| body(vec![0; 300_000]));
+    assert_eq!(client.send(echo).await.body.len(), 300_000);
+    let reply = client.send(request("GET /bytes?900000", &[])).await;
+    assert!(
+        reply.header("ratelimit").starts_with(r#""bytes";r=40000"#),
+        "{:?}",
+        reply.headers
+    );
+    assert_eq!(reply.body.len(), 900_000);
+    assert_eq!(client.send(request("GET /", &[])).await.status, 429);
+}
+
+#[tokio::test]
+async fn a_scopes_concurrency_is_its_own_and_comes_back() {
+    let policy = "
+scopes: {service: {header: X-Caller, from: 127.0.0.1}}
+services: {mail: {quotas: [{concurrency: 2}]}}";
+    let (gate, origin) = gate_and_origin(policy, &[]).await;
+    let mail = [("x-caller", "mail")];
+    let _held = [(); 2].map(|()| gate.spawn("GET /hold", &mail));
+    origin.until_held(2).await;
+    assert_eq!(
+        gate.send("GET /", &mail).await.json()["code"],
+        "quota_exceeded"
+    );
+    assert_eq!(
+        gate.send("GET /", &[("x-caller", "chat")]).await.status,
+        200
+    );
+    origin.release();
+    until("room", async || {
+        gate.send("GET /", &mail).await.status == 200
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn without_a_store_a_fleet_quota_holds_locally_and_the_log_says_so() {
+    let (gate, _origin) =
+        gate_and_origin("quotas: [{scope: anonymous, rate: 1/h, fleet: true}]", &[]).await;
+    assert_eq!(gate.send("GET /", &[]).await.status, 200);
+    assert_eq!(gate.send("GET /", &[]).await.status, 429);
+    assert!(gate.log().contains("no --fleet-store"));
+}
+
+#[tokio::test]
+async fn a_store_that_never_answers_holds_no_request_up_and_leaves_an_even_share() {
+    let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let secret = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&secret, "0123456789abcdef").unwrap();
+    let (store, secret) = (silent.local_addr().unwrap(), secret.path().display());
+    let flags =
+        format!("--fleet-store redis://:hunter2@{store} --fleet-secret {secret} --fleet-size 3");
+    let policy = "quotas: [{scope: anonymous, rate: 12/h, fleet: true}]";
+    let (gate, origin) = gate_and_origin(policy, &Vec::from_iter(flags.split(' '))).await;
+    for _ in 0..12 {
+        gate.send("GET /", &[]).await;
+    }
+    assert_eq!(origin.requests(), 4);
+    until("a warning", async || gate.log().contains("store is away")).await;
+    assert_eq!(gate.status().await["fleet"]["connected"], false);
+    assert!(!gate.log().contains("hunter2"));
+}
