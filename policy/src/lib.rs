@@ -24,4 +24,5 @@ pub mod signing;
 mod spread;
 pub mod state;
 pub mod time;
+pub mod token;
 pub mod upstream;

@@ -18,6 +18,7 @@ mod rollout;
 mod sensors;
 mod service;
 mod shutdown;
+mod tokens;
 mod transport;
 mod upstream;
 
@@ -56,6 +57,8 @@ enum Command {
     Key(commands::key::Args),
     /// Check, sign, verify, explain and compare policies
     Policy(commands::policy::Args),
+    /// Issue admission tokens and blind tokens
+    Token(commands::token::Args),
     /// Show what a policy does under overload, in virtual time
     Simulate(commands::simulate::Args),
     /// Print a shell's completion script
@@ -78,6 +81,7 @@ fn main() -> miette::Result<()> {
         Command::Init(args) => commands::init::run(args),
         Command::Key(args) => commands::key::run(args),
         Command::Policy(args) => commands::policy::run(args),
+        Command::Token(args) => commands::token::run(args),
         Command::Simulate(args) => commands::simulate::run(&args),
         Command::Completions(args) => commands::completions::run(args, Cli::command()),
     }

@@ -18,6 +18,7 @@ use crate::fleet;
 use crate::request::TrustedProxies;
 use crate::request::buffers::Buffers;
 use crate::request::intake::EARLY_STARTS;
+use crate::tokens::Tokens;
 use crate::upstream::Upstream;
 
 const BUSY_TICK: Duration = Duration::from_millis(10);
@@ -33,6 +34,7 @@ pub struct Service {
     pub deferral: Arc<Deferral>,
     pub credentials: Arc<Credentials>,
     pub fleet: Option<Arc<fleet::Store>>,
+    pub tokens: Arc<Tokens>,
     in_force: ArcSwap<InForce>,
     waiters: Notify,
     stopping: AtomicBool,
@@ -82,6 +84,7 @@ impl Service {
         deferral: Arc<Deferral>,
         credentials: Arc<Credentials>,
         fleet: Option<fleet::Store>,
+        tokens: Tokens,
     ) -> Result<Self, String> {
         Ok(Self {
             in_force: ArcSwap::from_pointee(InForce::new(engine.policy(), &upstreams)?),
@@ -94,6 +97,7 @@ impl Service {
             deferral,
             credentials,
             fleet: fleet.map(Arc::new),
+            tokens: Arc::new(tokens),
             waiters: Notify::new(),
             stopping: AtomicBool::new(false),
         })
@@ -105,6 +109,7 @@ impl Service {
 
     /// Applies a policy that [`upstreams_of`] has accepted.
     pub fn reload(&self, policy: Policy) {
+        self.tokens.provide_for(&policy);
         self.engine.reload(policy);
         self.hints.policy_changed();
         fleet::warn_if_missing(self);
@@ -122,6 +127,7 @@ impl Service {
     pub async fn keep_time(self: Arc<Self>) {
         loop {
             self.credentials.expire(self.engine.now());
+            self.tokens.expire();
             if !self.engine.tick() {
                 let _ = tokio::time::timeout(IDLE_TICK, self.waiters.notified()).await;
             }

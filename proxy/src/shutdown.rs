@@ -145,7 +145,14 @@ impl Running<'_> {
 
     async fn upgrade(&self) -> Result<u32, String> {
         let sockets = Arc::clone(&self.sockets);
-        let hand_over = move || sockets.hand_over();
+        let (tokens, policy) = (
+            Arc::clone(&self.service.tokens),
+            self.service.engine.policy(),
+        );
+        let hand_over = move || {
+            tokens.close();
+            sockets.hand_over().inspect_err(|_| tokens.reopen(&policy))
+        };
         self.service.deferral.hand_over(hand_over).await
     }
 

@@ -6,10 +6,11 @@ import http.client
 import re
 import signal
 import subprocess
+import time
 from functools import partial
 
 import pytest
-from conftest import HERE, Lab, free_port, report, run, until
+from conftest import BINARY, HERE, Lab, free_port, report, run, until
 from paced import Sender, drive, served
 
 VALKEY = HERE.parents[1] / ".tools/valkey/bin"
@@ -243,3 +244,46 @@ def test_nothing_planted_reaches_the_store_and_every_key_expires(fleet):
         assert canary.encode() not in kept, canary
     assert not re.search("shop|tenant|mailbox", record.read_text())
     until("the keys to expire", lambda: len(fleet.ask("keys", "*").split()) == 1)
+
+
+def test_what_one_replica_honours_the_others_come_to_know(fleet):
+    def tidegate(line):
+        return run(BINARY, *line.split(), cwd=fleet.lab.folder, text=True).strip()
+
+    def spend(gate, token):
+        return get(gate, "/", Tidegate_Token=token)[0] == 200
+
+    def until_known(gates, count):
+        def knows(gate):
+            return gate.status()["tokens"]["remembered"] == count
+
+        until(f"{count} tokens to be known", lambda: all(map(knows, gates)))
+
+    tidegate("key generate --out token.pem")
+    key = fleet.lab.folder.joinpath("token.pub.pem").read_text().splitlines()[1]
+    route = "{name: all, match: {}, require_scope: token, tokens: {accept: signed}}"
+    policy = f"tokens: {{keys: [{key}]}}\nroutes: [{route}]"
+    fleet.start(policy)
+    first, second, third = fleet.gates
+    issue = "token issue --key token.pem --service shop --class bulk --units"
+    once, twice, in_outage = (tidegate(f"{issue} {units}") for units in (1, 2, 1))
+
+    assert spend(first, once)
+    spent_at = time.monotonic()
+    until_known(fleet.gates, 1)
+    report(f"a spent token was known to all after {1000 * (time.monotonic() - spent_at):.0f} ms")
+    assert spend(second, twice)
+    newcomer = fleet.replica(policy)
+    until_known([*fleet.gates, newcomer], 2)
+    assert not any(spend(gate, once) for gate in [*fleet.gates, newcomer])
+    assert [spend(second, twice), spend(second, twice)] == [True, False]
+    (stream,) = fleet.ask("keys", "*:tokens").split()
+    assert int(fleet.ask("ttl", stream)) > 0
+    kept = run(*fleet.cli("xrange", stream, "-", "+"))
+    assert kept and not any(part.encode() in kept for part in once.split("."))
+
+    fleet.lab.end(fleet.store)
+    assert spend(first, in_outage) and spend(second, in_outage) and not spend(first, in_outage)
+    fleet.start_store()
+    until_known([third], 3)
+    assert not spend(third, in_outage)

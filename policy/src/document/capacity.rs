@@ -203,4 +203,5 @@ pub struct Pool {
     pub concurrency: u32,
     #[serde(default)]
     pub queue: Queue,
+    pub leases: Option<super::Leases>,
 }

@@ -13,6 +13,7 @@ mod degrade;
 pub mod diff;
 mod entitlements;
 mod fault;
+mod leases;
 mod matching;
 mod model;
 mod overload_rules;
@@ -22,6 +23,7 @@ mod schema;
 mod scope_rules;
 mod scopes;
 pub mod text;
+mod tokens;
 mod tree;
 mod warnings;
 mod yaml;
@@ -39,11 +41,13 @@ pub use self::deferral::Deferral;
 pub use self::degrade::{Degrade, Degrades, FixedResponse, Floor};
 pub use self::entitlements::Portion;
 pub use self::fault::{Fault, Faults, MAX_FAULTS};
+pub use self::leases::Leases;
 pub use self::matching::{Fields, Glob, Match, Network};
 pub use self::model::{Header, Mode, Name, OnClientAbort};
 pub use self::quota::{Limit, Measure, Quota};
 pub use self::schema::schema;
 pub use self::scopes::{ApiKeySource, CertificateSource, JwtSource, San, ScopeSource};
+pub use self::tokens::{BlindTokens, Epoch, RouteTokens, Timestamp, TokenKey, TokenKind, Tokens};
 
 use self::entitlements::Entitlements;
 use self::fault::Report;
@@ -103,6 +107,7 @@ pub struct Route {
     pub session: Option<bool>,
     pub degrade: Degrades,
     pub floor: Option<Floor>,
+    pub tokens: Option<RouteTokens>,
     pub memory: Option<Size>,
     pub io: Option<Size>,
     pub storage: Option<StorageClass>,
@@ -244,6 +249,7 @@ impl Policy {
             session: None,
             degrade: Degrades::default(),
             floor: None,
+            tokens: None,
             memory: None,
             io: None,
             storage: None,
@@ -273,6 +279,7 @@ impl Policy {
             session: entry.session,
             degrade: entry.degrade,
             floor: entry.floor,
+            tokens: entry.tokens,
             memory: entry.memory,
             io: entry.io,
             storage: entry.storage,
@@ -358,7 +365,8 @@ impl Policy {
             .routes
             .iter()
             .filter(|route| route.upstream == upstream);
-        routes.map(|route| route.class).collect()
+        let classes = routes.flat_map(|route| [route.class, route.highest_class()]);
+        classes.collect()
     }
 
     pub fn pools(&self) -> &[Pool] {

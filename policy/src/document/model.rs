@@ -18,6 +18,7 @@ use super::degrade::{Degrades, Floor, MAX_LEVEL};
 use super::matching::Match;
 use super::quota::Quota;
 use super::scopes::{Entitlement, ScopeSource, Text};
+use super::tokens::{RouteTokens, Tokens};
 use crate::class::Class;
 use crate::quantity::{Size, Span};
 use crate::scalar::{Invalid, checked_text, keywords, quoted, scalar};
@@ -63,6 +64,7 @@ pub(crate) struct Document {
     pub pools: BTreeMap<Name, Pool>,
     pub quotas: Vec<Quota>,
     pub deferral: Deferral,
+    pub tokens: Tokens,
     /// The first route that matches gives a request its class.
     pub routes: Vec<RouteEntry>,
 }
@@ -112,7 +114,7 @@ pub(crate) struct RouteEntry {
     pub class: Option<Class>,
     /// The seat-time of one request. Learned when absent.
     pub cost: Option<Span>,
-    /// What one request counts for in quotas of `units`. 1 when absent.
+    /// What one request counts for in quotas of `units`, and takes of an admission token. 1 when absent.
     pub units: Option<u32>,
     /// Refuse a request that shows none of these scopes.
     pub require_scope: Option<AnyOf<ScopeKind>>,
@@ -138,6 +140,7 @@ pub(crate) struct RouteEntry {
     pub degrade: Degrades,
     /// A rate that no overload removes.
     pub floor: Option<Floor>,
+    pub tokens: Option<RouteTokens>,
     /// The memory that one request takes in the backend, counted against the `memory` budget.
     pub memory: Option<Size>,
     /// The disk I/O of one request, counted against the `disk_io` budget.

@@ -44,6 +44,8 @@ impl Rules<'_, '_> {
         self.routes();
         self.overload();
         deferral::check(document, root, self.report);
+        super::tokens::check(document, root, self.report);
+        super::leases::check(document, root, self.report);
     }
 
     pub fn fault(&mut self, at: &Node, message: impl Into<String>, fix: impl Into<String>) {

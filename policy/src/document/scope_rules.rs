@@ -102,6 +102,9 @@ impl Rules<'_, '_> {
         if kind == ScopeKind::Anonymous {
             let message = "`anonymous` is the scope of requests that name none";
             self.fault(at, message, "remove it from `scopes`");
+        } else if kind == ScopeKind::Token {
+            let message = "`token` is the scope of requests whose token a route has redeemed";
+            self.fault(at, message, "remove it from `scopes`");
         }
         match (&source.header, &source.from) {
             _ if at.is_damaged() => {}
@@ -149,7 +152,10 @@ impl Rules<'_, '_> {
             self.fault(
                 at,
                 format!("every request would be refused: none has the scope `{kind}`"),
-                format!("say under `scopes` where a `{kind}` is read"),
+                match kind {
+                    ScopeKind::Token => "add a key under `tokens`".into(),
+                    _ => format!("say under `scopes` where a `{kind}` is read"),
+                },
             );
         }
     }
@@ -288,6 +294,10 @@ impl Rules<'_, '_> {
 impl super::model::Document {
     /// Whether any request can have a scope of this kind.
     pub(super) fn reads(&self, kind: ScopeKind) -> bool {
-        kind == ScopeKind::Anonymous || self.scopes.contains_key(&kind)
+        match kind {
+            ScopeKind::Anonymous => true,
+            ScopeKind::Token => !self.tokens.keys.is_empty() || self.tokens.blind.is_some(),
+            _ => self.scopes.contains_key(&kind),
+        }
     }
 }

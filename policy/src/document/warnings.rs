@@ -18,14 +18,19 @@ pub(super) fn find(policy: &Policy, root: &Node, report: &mut Report) {
     };
     let unread = |kind: ScopeKind| {
         (!document.reads(kind)).then(|| {
-            let fix = format!("add `scopes: {{{kind}: {{header: NAME, from: [NETWORK]}}}}`");
+            let fix = match kind {
+                ScopeKind::Token => "add a key under `tokens`".into(),
+                _ => format!("add `scopes: {{{kind}: {{header: NAME, from: [NETWORK]}}}}`"),
+            };
             Invalid::new(
                 format!("this has no effect: no request has the scope `{kind}`"),
                 fix,
             )
         })
     };
-    let classes: ClassSet = policy.routes.iter().map(|route| route.class).collect();
+    let classes: ClassSet = (policy.routes.iter())
+        .flat_map(|route| [route.class, route.highest_class()])
+        .collect();
     let unused = |class: Class| {
         (!classes.contains(class)).then(|| {
             Invalid::new(

@@ -4,6 +4,7 @@
 //! at its upstream's gate. Gates and pools are known by name, so a reload keeps their seats, their
 //! waiters and what they have learned.
 
+mod lease;
 mod permit;
 mod shared;
 mod waiter;
@@ -17,6 +18,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+pub use self::lease::{Application, Granted, LeaseId, LeaseSnapshot};
 pub use self::permit::Permit;
 use self::shared::Shared;
 use self::waiter::Passage;
@@ -47,6 +49,8 @@ pub struct Demand {
     pub writes: bool,
     /// It was deferred, and spent its quota then.
     pub prepaid: bool,
+    /// The lease whose seat in the pool it would use.
+    pub lease: Option<LeaseId>,
 }
 
 impl Demand {
@@ -74,6 +78,7 @@ pub struct Snapshot {
     /// In the policy's order, so the first is "default".
     pub upstreams: Vec<GateSnapshot>,
     pub pools: Vec<GateSnapshot>,
+    pub leases: Vec<LeaseSnapshot>,
     pub budgets: Vec<BudgetSnapshot>,
 }
 
@@ -84,6 +89,7 @@ pub struct Engine {
     /// also keeps reloads apart.
     retired: Mutex<Vec<Arc<Shared>>>,
     budgets: ArcSwap<Budgets>,
+    leases: lease::Register,
     flows: Flows,
     standing: Standing,
     verifications: Verifications,
@@ -107,6 +113,7 @@ impl Engine {
         Self {
             gates: ArcSwap::from_pointee(Gates::default().renew(&policy, &clock)),
             retired: Mutex::default(),
+            leases: lease::Register::default(),
             budgets: ArcSwap::from_pointee(Budgets::new(&policy, None, &clock)),
             flows: Flows::new(&seed, now),
             standing: Standing::new(&seed),
@@ -261,6 +268,9 @@ impl Engine {
         };
         let pool = route.pool.and_then(|pool| policy.pools().get(pool));
         let mut is_contended = gate.is_contended();
+        let leased = pool.zip(demand.lease);
+        passage.loan = leased.and_then(|(pool, id)| self.leases.borrow(id, &pool.name, now));
+        let pool = pool.filter(|_| passage.loan.is_none());
         if let Some(pool) = pool.and_then(|pool| position(&gates.pools, &pool.name)) {
             passage.onward = Some(std::mem::replace(&mut gate, gates.pools[pool].clone()));
             is_contended |= gate.is_contended();
@@ -283,6 +293,7 @@ impl Engine {
         self.flows.expire(now);
         self.standing.expire(now);
         self.quotas.expire(now);
+        self.leases.expire(&self.policy.load(), now);
         let mut retired = self.retired.lock();
         retired.retain(|gate| Arc::strong_count(gate) > 1);
         let mut contended = false;
@@ -329,6 +340,7 @@ impl Engine {
                 .map(with_budgets)
                 .collect(),
             pools: gates.pools.iter().map(describe).collect(),
+            leases: self.leases.snapshot(&self.policy.load()),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::lease::Loan;
 use super::shared::Shared;
 use crate::budget::Held;
 use crate::gate::Seat;
@@ -19,6 +20,8 @@ pub struct Permit {
     pub(super) seat: Seat,
     /// The seat in the route's pool, if it has one.
     pub(super) pool: Option<Box<Permit>>,
+    /// Or the seat there that a lease has lent.
+    pub(super) loan: Option<Box<Loan>>,
     pub(super) observed: Option<Refusal>,
     /// The memory that its route declares.
     pub(super) held: Option<Held>,
@@ -33,6 +36,7 @@ impl Permit {
             gate,
             seat,
             pool: None,
+            loan: None,
             observed: None,
             held: None,
             tab: None,

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use super::lease::Loan;
 use super::shared::Shared;
 use super::{Admission, Permit};
 use crate::budget::{Budgets, Costs};
@@ -20,6 +21,7 @@ pub(super) struct Passage {
     /// The upstream's gate, while the request is at its pool's.
     pub onward: Option<Arc<Shared>>,
     pub pool: Option<Box<Permit>>,
+    pub loan: Option<Box<Loan>>,
     /// Whether the request asks for a session, which only the upstream's gate may know.
     pub asks_for_session: bool,
     /// The route says that it is a session from the start, as a long poll is.
@@ -57,6 +59,7 @@ impl Passage {
         }
         (permit.pool, permit.observed) = (self.pool, self.observed);
         permit.tab = self.tab;
+        permit.loan = self.loan;
         permit.is_guaranteed = self.is_guaranteed;
         permit.seat.brownout = permit.seat.brownout.max(self.brownout);
         if let Some((budgets, costs, class)) = self.costs.as_deref() {

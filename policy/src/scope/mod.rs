@@ -30,6 +30,8 @@ keywords!(
         Service = "service",
         FederationPeer = "federation_peer",
         Relationship = "relationship",
+        /// The bearer of a token that the gate has redeemed.
+        Token = "token",
         Anonymous = "anonymous",
     }
 );

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::{FlowId, Recent, Scope};
+use super::{FlowId, Recent, Scope, ScopeKind};
 use crate::pacer::Pacer;
 use crate::time::Moment;
 
@@ -17,6 +17,8 @@ const NEWCOMER_BURST: Duration = NEWCOMER_EVERY.saturating_mul(63);
 /// The flows that the other newcomers share. They are numbered down from the highest, since
 /// routes' floors are numbered up from zero.
 const SHARED_FLOWS: u64 = 8;
+/// Every token is a fresh name, and most are used once. Their bearers share the flows below those.
+const BEARER_FLOWS: u64 = 32;
 
 pub(crate) struct Standing {
     established: Recent<()>,
@@ -33,6 +35,9 @@ impl Standing {
 
     /// The flow of a named scope that the policy does not list: its `own`, or one that it shares.
     pub fn flow(&self, scope: &Scope, own: FlowId, is_contended: bool, now: Moment) -> FlowId {
+        if scope.kind() == ScopeKind::Token {
+            return FlowId(u64::MAX - SHARED_FLOWS - own.0 % BEARER_FLOWS);
+        }
         let name = scope.to_bytes();
         if self.established.get(&name).is_some() {
             return own;

@@ -64,11 +64,11 @@ impl PublicKey {
         bytes.try_into().ok().map(Self)
     }
 
-    pub(super) fn as_bytes(&self) -> &[u8; 32] {
+    pub(crate) fn as_bytes(&self) -> &[u8; 32] {
         self.0.as_bytes()
     }
 
-    pub(super) fn signed(&self, message: &[u8], signature: &Signature) -> bool {
+    pub(crate) fn signed(&self, message: &[u8], signature: &Signature) -> bool {
         self.0.verify_strict(message, signature).is_ok()
     }
 }
@@ -115,7 +115,7 @@ impl PrivateKey {
         PublicKey(self.0.verifying_key())
     }
 
-    pub(super) fn sign(&self, message: &[u8]) -> Signature {
+    pub(crate) fn sign(&self, message: &[u8]) -> Signature {
         self.0.sign(message)
     }
 }

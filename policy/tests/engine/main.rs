@@ -2,6 +2,7 @@
 
 mod demand;
 mod fairness;
+mod leases;
 mod limit;
 mod properties;
 mod queues;

@@ -16,25 +16,31 @@ use tidegate_policy::time::{Clock, Moment};
 
 /// `settings` are further top-level keys.
 pub fn policy(settings: &str) -> Policy {
-    let text = format!(
+    Policy::parse(&text(settings)).unwrap()
+}
+
+pub fn text(settings: &str) -> String {
+    format!(
         "service: test
 version: 1
 scopes:
   tenant: {{header: X-Tenant, from: [127.0.0.0/8]}}
   federation_peer: {{header: X-Peer, from: [127.0.0.0/8]}}
-pools: {{reports: {{concurrency: 2}}}}
+pools:
+  reports: {{concurrency: 2}}
+  tasks: {{concurrency: 3, leases: {{seats: 2, scope: tenant, ttl: 1s, max_lifetime: 3s}}}}
 routes:
   - {{name: revoke, match: {{prefix: /revoke}}, class: critical_security}}
   - {{name: export, match: {{prefix: /export}}, class: bulk}}
   - {{name: prefetch, match: {{prefix: /prefetch}}, class: optional}}
   - {{name: report, match: {{prefix: /report}}, class: interactive, pool: reports}}
+  - {{name: job, match: {{prefix: /job}}, class: interactive, pool: tasks}}
   - {{name: poll, match: {{prefix: /poll}}, class: interactive, session: true}}
   - {{name: brief, match: {{prefix: /brief}}, class: interactive, max_wait: 50ms}}
   - {{name: dear, match: {{prefix: /dear}}, class: interactive, cost: 100ms}}
   - {{name: media, match: {{prefix: /media}}, class: interactive, upstream: media}}
 {settings}"
-    );
-    Policy::parse(&text).unwrap()
+    )
 }
 
 #[derive(Default)]

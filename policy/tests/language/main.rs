@@ -12,3 +12,4 @@ mod quotas;
 mod request;
 mod scopes;
 mod signatures;
+mod tokens;

@@ -85,6 +85,7 @@ fn describe() {
     describe_gauge!("tidegate_brownout_level", "From 0, none, to 3.");
     describe_gauge!("tidegate_pool_limit", "A pool's seats.");
     describe_gauge!("tidegate_pool_in_flight", "A pool's seats in use.");
+    describe_gauge!("tidegate_pool_leased", "A pool's seats that leases hold.");
     describe_gauge!("tidegate_pool_queued", "Requests that wait for a pool.");
     describe_gauge!(
         "tidegate_breaker_open",
@@ -110,6 +111,10 @@ pub fn render(admin: &Admin) -> String {
         gauge!("tidegate_pool_in_flight", &labels).set(pool.in_flight);
         gauge!("tidegate_pool_queued", &labels).set(pool.queued as f64);
     }
+    for leased in &snapshot.leases {
+        gauge!("tidegate_pool_leased", "pool" => leased.pool.clone()).set(leased.seats);
+    }
+    (admin.service.tokens).read_gauges(&admin.service.engine.policy());
     for budget in &snapshot.budgets {
         let labels = [
             ("budget", budget.name.clone()),

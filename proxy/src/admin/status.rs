@@ -33,6 +33,8 @@ pub struct Status {
     pub traffic: Traffic,
     pub upstreams: Vec<Upstream>,
     pub pools: Vec<GateSnapshot>,
+    pub leases: Vec<tidegate_policy::engine::LeaseSnapshot>,
+    pub tokens: Option<crate::tokens::Figures>,
     pub budgets: Vec<BudgetSnapshot>,
     pub deferral: Option<crate::deferral::Figures>,
     pub fleet: Option<crate::fleet::Status>,
@@ -90,6 +92,8 @@ impl Status {
                 })
                 .collect(),
             pools: snapshot.pools,
+            leases: snapshot.leases,
+            tokens: service.tokens.figures(&service.engine.policy()),
             budgets: snapshot.budgets,
             deferral: service.deferral.figures(),
             fleet: service.fleet.as_ref().map(|store| store.status()),

@@ -21,6 +21,8 @@ pub enum Problem {
     ConnectRefused,
     /// A status URL that names no deferred request.
     UnknownDeferral,
+    UnknownLease,
+    LeaseForbidden,
     UpstreamUnreachable,
     UpstreamFailed,
     UpstreamTimeout,
@@ -39,7 +41,8 @@ impl Problem {
             Self::Malformed(_) => StatusCode::BAD_REQUEST,
             Self::HeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             Self::ClientTooSlow => StatusCode::REQUEST_TIMEOUT,
-            Self::UnknownDeferral => StatusCode::NOT_FOUND,
+            Self::UnknownDeferral | Self::UnknownLease => StatusCode::NOT_FOUND,
+            Self::LeaseForbidden => StatusCode::FORBIDDEN,
             Self::ConnectRefused => StatusCode::METHOD_NOT_ALLOWED,
             Self::UpstreamUnreachable | Self::UpstreamFailed => StatusCode::BAD_GATEWAY,
             Self::UpstreamTimeout => StatusCode::GATEWAY_TIMEOUT,
@@ -53,6 +56,8 @@ impl Problem {
             Self::HeadTooLarge => "head_too_large",
             Self::ClientTooSlow => "client_too_slow",
             Self::UnknownDeferral => "unknown_deferral",
+            Self::UnknownLease => "unknown_lease",
+            Self::LeaseForbidden => "lease_forbidden",
             Self::ConnectRefused => "connect_refused",
             Self::UpstreamUnreachable => "upstream_unreachable",
             Self::UpstreamFailed => "upstream_failed",
@@ -74,6 +79,8 @@ impl Problem {
             Self::HeadTooLarge => "the head is over 64 KiB or 256 fields",
             Self::ClientTooSlow => "the request arrived too slowly",
             Self::UnknownDeferral => "no deferred request with this id is known here",
+            Self::UnknownLease => "no lease with this id can be renewed or released here",
+            Self::LeaseForbidden => "no pool of this name is leased to this caller",
             Self::ConnectRefused => "CONNECT is not supported",
             Self::UpstreamUnreachable => "the service cannot be reached",
             Self::UpstreamFailed => "the service gave no valid response",
@@ -210,7 +217,7 @@ pub fn allow_origin(request: Option<&Request>, emit: Emit<'_>) {
 }
 
 const EXPOSED_FIELDS: &[u8] =
-    b"Retry-After, RateLimit, RateLimit-Policy, Location, Tidegate-Brownout, grpc-status, grpc-message";
+    b"Retry-After, RateLimit, RateLimit-Policy, Location, WWW-Authenticate, Tidegate-Brownout, grpc-status, grpc-message";
 
 /// Whole seconds, never early, and spread so that refused clients do not return together.
 fn coarsen(earliest: Duration) -> u64 {

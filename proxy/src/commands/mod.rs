@@ -12,3 +12,4 @@ pub mod policy;
 pub mod run;
 pub mod simulate;
 pub mod status;
+pub mod token;

@@ -28,6 +28,7 @@ use crate::rollout::Rollout;
 use crate::sensors;
 use crate::service::{self, Service};
 use crate::shutdown::{Running, Signals};
+use crate::tokens::Tokens;
 use crate::upstream::Upstream;
 
 /// More would only contend for the gate's lock.
@@ -106,6 +107,7 @@ fn serve(
         deferral,
         credentials,
         fleet,
+        Tokens::new(rollout.state_folder.as_deref()),
     );
     let service = Arc::new(service.map_err(|cause| miette!("{cause}"))?);
     let roster = Roster::new(bounds(&config.limits, descriptors));
@@ -116,10 +118,11 @@ fn serve(
         &rollout,
         config.incidents.incident_after,
     );
+    let runtime = runtime(config.threads)?;
+    service.tokens.provide_for(&service.in_force().policy);
     let reloaded = Arc::clone(&service);
     rollout.watch(move |policy| reloaded.reload(policy))?;
 
-    let runtime = runtime(config.threads)?;
     let served = runtime.block_on(async {
         let signals = Signals::new().into_diagnostic()?;
         for upstream in &service.upstreams {
@@ -166,6 +169,7 @@ fn serve(
         service.deferral.close().await;
         Ok(())
     });
+    service.tokens.close();
     // A name lookup cannot be interrupted, and is not worth waiting for.
     runtime.shutdown_background();
     served

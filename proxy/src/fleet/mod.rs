@@ -43,6 +43,10 @@ pub fn start(service: &Arc<Service>) {
         "tidegate_fleet_failures_total",
         "Failed attempts to reach the fleet's store."
     );
+    tokio::spawn(crate::tokens::keep_sharing(
+        Arc::clone(service),
+        Arc::clone(&store),
+    ));
     let quotas = service.engine.quotas();
     quotas.join_fleet(&store.secret, store.status().replicas);
     let service = Arc::clone(service);

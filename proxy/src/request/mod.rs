@@ -6,6 +6,7 @@ mod degrade;
 mod forward;
 pub mod grpc;
 pub mod intake;
+mod lease;
 mod origin;
 mod progress;
 mod relay;
@@ -24,6 +25,7 @@ use tidegate_policy::classify::{Classified, Facts};
 use tidegate_policy::document::{Dimension, Mode};
 use tidegate_policy::engine::{Admission, Demand, Permit};
 use tidegate_policy::refusal::{Code, Refusal, Resource};
+use tidegate_policy::scope::ScopeKind;
 use tidegate_policy::upstream::{Fault, Pass};
 use tokio::time::{Instant, sleep};
 
@@ -42,6 +44,7 @@ use crate::credentials::Proofs;
 use crate::listen::Connection;
 use crate::listen::roster::Member;
 use crate::service::{InForce, Service};
+use crate::tokens;
 use crate::transport::http2::STREAM_WINDOW_BYTES;
 use crate::transport::{Body, Frame, fields};
 use crate::upstream::outbound::Outbound;
@@ -89,6 +92,15 @@ pub async fn live(
     let mut classified = policy.classify(&facts);
     let proofs = (service.credentials).check(engine, policy, &facts, &classified, &origin.known);
     proofs.apply(&mut classified);
+    // A stored request spent its token when it arrived.
+    let bearer = (member.and(classified.route.tokens.as_ref())).and_then(|_| {
+        service
+            .tokens
+            .redeem(engine, policy, &facts, &mut classified)
+    });
+    if let Some(bearer) = &bearer {
+        classified.prove(ScopeKind::Token, bearer);
+    }
     service
         .hints
         .observe(origin, headers, classified.ignored_scope_header);
@@ -111,7 +123,12 @@ pub async fn live(
     if !life.is_replay() {
         life.meters.problem(problem);
         let rate_limit = life.rate_limit();
-        problem.send_with(life.client, Some(request), |emit| rate_limit.emit(emit));
+        problem.send_with(life.client, Some(request), |emit| {
+            rate_limit.emit(emit);
+            if let Problem::Refused(_) = problem {
+                tokens::emit_challenge(policy, classified.route, emit);
+            }
+        });
         client::deliver(life.client, life.alarm).await;
     }
     Some(problem)
@@ -135,6 +152,9 @@ impl<'a, C: Client> Life<'a, C> {
     /// An error is for the caller to send: no response has begun.
     async fn run(&mut self) -> Result<(), Problem> {
         let (service, request, route) = (self.service, self.request, self.classified.route);
+        if self.is_about_lease() {
+            return Box::pin(self.answer_about_lease()).await;
+        }
         let mut intake = Intake::skipped(request, &service.buffers);
         if request.body != Body::None {
             // In a call or a session the client may be waiting for the backend to speak first.
@@ -303,6 +323,7 @@ impl<'a, C: Client> Life<'a, C> {
             deadline,
             writes: Demand::is_write(&head.method),
             prepaid: self.is_replay(),
+            lease: self.named_lease(),
             session: self.request.wants_upgrade() || wants_events(),
         };
         let mut waiter =

@@ -64,6 +64,7 @@ pub struct Options {
 pub struct Rollout {
     /// `None` under the built-in policy.
     reloader: Option<Reloader>,
+    pub state_folder: Option<PathBuf>,
     status: StatusHandle,
     log: AuditLog,
     sender: SyncSender<Message>,
@@ -120,6 +121,7 @@ impl Rollout {
             .clone()
             .map(StateFolder::new)
             .or_else(|| StateFolder::usual_among(listeners));
+        let state_folder = folder.as_ref().map(|folder| folder.path().to_owned());
         let recorded = folder
             .as_ref()
             .map_or(Ok(None), StateFolder::read)
@@ -184,6 +186,7 @@ impl Rollout {
         Ok((
             Self {
                 reloader,
+                state_folder,
                 status,
                 log,
                 sender,

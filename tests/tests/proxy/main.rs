@@ -9,6 +9,7 @@ mod forwarding;
 mod headers;
 mod hostile;
 mod incidents;
+mod leases;
 mod listeners;
 mod logs;
 mod sessions;

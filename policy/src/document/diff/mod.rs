@@ -8,6 +8,7 @@ mod overload;
 mod routes;
 mod scopes;
 mod settings;
+mod tokens;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -41,6 +42,7 @@ pub enum Topic {
     Pool,
     Quota,
     Deferral,
+    Token,
     Route,
 }
 
@@ -66,6 +68,7 @@ pub fn diff(old: &Policy, new: &Policy) -> Vec<Change> {
     overload::compare(old, new, &mut changes);
     autoscaling::compare(old, new, &mut changes);
     deferral::compare(old.deferral(), new.deferral(), &mut changes);
+    tokens::compare(old, new, &mut changes);
     routes::compare(old, new, &mut changes);
     changes.0
 }

@@ -86,6 +86,11 @@ fn fields(both @ [(_, old), (_, new)]: [(&Policy, &Route); 2], changes: &mut Cha
         &|policy, route| Some(policy.upstreams()[route.upstream].clone()),
         None,
     );
+    note(
+        "tokens",
+        &|_, route| route.token_terms(),
+        super::tokens::route_risk(old, new),
+    );
     note("cost", &|_, route| span(route.cost), None);
     let fewer = (new.units < old.units).then_some("these requests count for less in their quotas");
     note("units", &|_, route| Some(route.units.to_string()), fewer);
@@ -184,6 +189,7 @@ fn rerouted(old: &Policy, new: &Policy, changed: &[&Route], changes: &mut Change
                 policy.pool_of(route).map(|pool| &pool.name),
                 &policy.upstreams()[route.upstream],
                 route.defer,
+                &route.tokens,
             )
         });
         if from.name != to.name && before != after && reported.insert((from.index, to.index)) {
@@ -194,7 +200,8 @@ fn rerouted(old: &Policy, new: &Policy, changed: &[&Route], changes: &mut Change
                 shown,
                 class_risk(from, to)
                     .or(pool_risk(from, to))
-                    .or(defer_risk(from, to)),
+                    .or(defer_risk(from, to))
+                    .or(super::tokens::route_risk(from, to)),
             );
         }
     }

@@ -92,6 +92,8 @@ struct Explanation<'a> {
     pool: Option<&'a str>,
     upstream: &'a str,
     floor: Option<Floor>,
+    /// What the route redeems, and what the request's token would earn.
+    tokens: Option<String>,
     degrade: &'a Degrades,
     /// Whether it is stored when it cannot run.
     defer: bool,
@@ -189,6 +191,7 @@ fn explain<'a>(
             .map(|pool| pool.name.as_str()),
         upstream: &policy.upstreams()[route.upstream],
         floor: route.floor,
+        tokens: crate::commands::token::explain(policy, &request, facts.headers),
         degrade: &route.degrade,
         defer: !request.health && policy.defers(route, facts.method),
         health: request.health,
@@ -269,7 +272,11 @@ fn render(policy: &Policy, it: &Explanation) -> String {
         (
             "pool",
             pool.map_or("none".to_owned(), |pool| {
-                format!("{}, concurrency {}", pool.name, pool.concurrency)
+                let leased = pool.leases.as_ref();
+                let leased =
+                    leased.map(|terms| format!(", of which leases may hold {}", terms.seats));
+                let leased = leased.unwrap_or_default();
+                format!("{}, concurrency {}{leased}", pool.name, pool.concurrency)
             }),
         ),
         ("upstream", it.upstream.to_owned()),
@@ -288,6 +295,7 @@ fn render(policy: &Policy, it: &Explanation) -> String {
         ));
     }
     rows.extend(it.floor.map(|floor| ("floor", floor.to_string())));
+    rows.extend(it.tokens.clone().map(|tokens| ("tokens", tokens)));
     if !it.degrade.0.is_empty() {
         rows.push(("degrade", it.degrade.to_string()));
     }

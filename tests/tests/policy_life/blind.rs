@@ -1,0 +1,192 @@
+//! Blind tokens, from the issuer's key through a batch to the gate.
+
+use std::fs::File;
+use std::os::unix::fs::PermissionsExt;
+
+use nix::sys::signal::Signal;
+use tidegate_tests::{Gate, Origin, tidegate};
+
+use crate::desk::{Desk, class_of};
+use crate::tokens::{outcomes, stop};
+
+const SIGN: &[&str] = &["sign", "--key", "issuer.pem"];
+const FINALIZE: &[&str] = &["finalize", "--secrets", "secrets.json"];
+
+/// `more` are further keys of `tokens`.
+async fn desk(more: &str) -> Desk {
+    let desk = Desk::new(1, "").await;
+    let key = desk.ok("token issuer-key --out issuer.pem").await;
+    let body = format!(
+        "tokens:
+  {more}
+  blind:
+    issuer: issuer.example
+    epochs:
+      - {{class: interactive, from: 2020-01-01T00:00:00Z, until: 2120-01-01T00:00:00Z, key: {}}}
+quotas: [{{scope: anonymous, class: bulk, rate: 1/day}}]
+routes:
+  - {{name: send, match: {{prefix: /send}}, class: background, tokens: {{accept: blind, up_to: interactive}}}}
+  - {{name: fetch, match: {{prefix: /fetch}}, class: bulk, tokens: {{accept: blind}}}}
+  - {{name: export, match: {{prefix: /export}}, class: bulk}}",
+        key.trim()
+    );
+    desk.publish(2, &body).await;
+    desk
+}
+
+/// The output of a `token` command, or its error.
+async fn step(desk: &Desk, arguments: &[&str], input: &str) -> Result<String, String> {
+    desk.write("input", input);
+    let mut command = tidegate(desk.folder());
+    command.stdin(File::open(desk.path("input")).unwrap());
+    let output = command.arg("token").args(arguments).output().await.unwrap();
+    let [out, error] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+    assert!(output.status.success() || out.is_empty(), "half a batch");
+    output.status.success().then_some(out).ok_or(error)
+}
+
+async fn requests(desk: &Desk, challenge: &str, count: &str) -> String {
+    let blind = [
+        "blind",
+        "--secrets",
+        "secrets.json",
+        "--challenge",
+        challenge,
+        "--count",
+        count,
+    ];
+    step(desk, &blind, "").await.unwrap()
+}
+
+async fn tokens(desk: &Desk, challenge: &str, count: &str) -> Vec<String> {
+    let responses = step(desk, SIGN, &requests(desk, challenge, count).await).await;
+    let tokens = step(desk, FINALIZE, &responses.unwrap()).await.unwrap();
+    tokens.lines().map(str::to_owned).collect()
+}
+
+async fn challenge(desk: &Desk) -> String {
+    let line = "token challenge policy.yaml --class interactive";
+    desk.ok(line).await.trim().to_owned()
+}
+
+async fn is_honoured(gate: &Gate, token: &str) -> bool {
+    class_of(gate, "GET /send", &[("authorization", token)]).await == "interactive"
+}
+
+#[tokio::test]
+async fn a_refused_client_answers_the_challenge_and_each_token_works_once() {
+    let (desk, origin) = (desk("").await, Origin::start().await);
+    let gate = desk.run(&origin).await;
+    assert_eq!(gate.send("GET /fetch", &[]).await.status, 200);
+    let (refused, plain) = (
+        gate.send("GET /fetch", &[]).await,
+        gate.send("GET /export", &[]).await,
+    );
+    assert_eq!((refused.status.as_u16(), plain.status.as_u16()), (429, 429));
+    assert_eq!(plain.header("www-authenticate"), "");
+    assert_eq!(refused.header("www-authenticate"), challenge(&desk).await);
+
+    let tokens = tokens(&desk, refused.header("www-authenticate"), "3").await;
+    assert_eq!(tokens.len(), 3);
+    for token in &tokens {
+        for (line, status) in [
+            ("GET /export", 429),
+            ("GET /fetch", 200),
+            ("GET /fetch", 429),
+        ] {
+            let reply = gate.send(line, &[("authorization", token)]).await;
+            assert_eq!(reply.status, status, "{line}");
+        }
+    }
+    for secret in ["issuer.pem", "secrets.json"] {
+        let mode = desk.path(secret).metadata().unwrap().permissions().mode();
+        assert_eq!(mode & 0o077, 0);
+    }
+}
+
+#[tokio::test]
+async fn bearers_are_plain_when_a_token_is_forged_or_the_spent_set_is_full_or_lost() {
+    let (desk, origin) = (desk("remember: 2").await, Origin::start().await);
+    let tokens = tokens(&desk, &challenge(&desk).await, "3").await;
+    let gate = desk.run(&origin).await;
+    let middle = tokens[0].len() / 2;
+    assert!(
+        !is_honoured(
+            &gate,
+            &[&tokens[0][..middle], &tokens[1][middle..]].concat()
+        )
+        .await
+    );
+    assert_eq!(outcomes(&gate, "forged").await, 1.0);
+    assert!(is_honoured(&gate, &tokens[0]).await);
+    stop(gate, Signal::SIGINT).await;
+
+    let gate = desk.run(&origin).await;
+    for (token, outcome) in tokens.iter().zip(["spent", "honoured", "full"]) {
+        assert_eq!(is_honoured(&gate, token).await, outcome == "honoured");
+        assert_eq!(outcomes(&gate, outcome).await, 1.0, "{outcome}");
+    }
+    stop(gate, Signal::SIGKILL).await;
+
+    let gate = desk.run(&origin).await;
+    for token in &tokens {
+        assert!(!is_honoured(&gate, token).await);
+    }
+    assert_eq!(outcomes(&gate, "lost").await, 3.0);
+}
+
+#[tokio::test]
+async fn each_step_names_the_line_that_is_wrong() {
+    let desk = desk("").await;
+    let requests = requests(&desk, &challenge(&desk).await, "2").await;
+    let responses = step(&desk, SIGN, &requests).await.unwrap();
+    let swapped: Vec<_> = responses.lines().rev().collect();
+    // The third byte, which ends with the fourth letter, names the key.
+    let letter = if &requests[3..4] == "A" { "B" } else { "A" };
+    let misaddressed = [&requests[..3], letter, &requests[4..]].concat();
+    let limited = [SIGN, &["--max", "1"]].concat();
+    for (arguments, input, said) in [
+        (SIGN, "", "is empty"),
+        (SIGN, &format!("{requests}!"), "line 3 is not base64url"),
+        (SIGN, &responses, "line 1: this is not a request"),
+        (
+            SIGN,
+            &misaddressed,
+            "line 1: this request is for another key",
+        ),
+        (&limited, &requests, "more than 1"),
+        (
+            &["sign", "--key", "key.pem"],
+            &requests,
+            "not a 2048-bit RSA key",
+        ),
+        (
+            FINALIZE,
+            swapped[0],
+            "2 requests, but the input has 1 answer",
+        ),
+        (
+            FINALIZE,
+            &swapped.join("\n"),
+            "line 1: this is not the issuer's answer",
+        ),
+        (
+            &["blind", "--secrets", "x", "--challenge", "Basic a"],
+            "",
+            "not a challenge",
+        ),
+        (
+            &["challenge", "policy.yaml", "--class", "bulk"],
+            "",
+            "no epoch for `bulk`",
+        ),
+        (
+            &["issuer-key", "--out", "issuer.pem"],
+            "",
+            "never overwritten",
+        ),
+    ] {
+        let error = step(&desk, arguments, input).await.unwrap_err();
+        assert!(error.contains(said), "{said}: {error}");
+    }
+}
