@@ -37,7 +37,7 @@ def application(environ, start_response):
     if path == "/events":
         start_response(status, [("Content-Type", "text/event-stream")])
         return events()
-    if path == "/status":
+    if path.endswith("/status"):
         status = f"{argument} Some Reason"
         headers += [("Location", "http://elsewhere.test/?a=b"), ("Retry-After", "7")]
     elif path == "/cookies":
@@ -51,6 +51,8 @@ def application(environ, start_response):
     else:
         if path == "/work":
             time.sleep(0.01)
+        elif path.endswith("/sleep"):
+            time.sleep(int(argument) / 1000)
         body = describe(environ)
     if not status.startswith(("204", "304")):
         headers.append(("Content-Length", str(len(body))))

@@ -3,7 +3,6 @@
 use tidegate_policy::document::Mode;
 use tidegate_policy::refusal::Resource;
 use tidegate_policy::state::{QueueState, State};
-use tidegate_policy::upstream::BreakerState;
 
 use super::status::{Status, Upstream};
 
@@ -91,13 +90,11 @@ pub fn give(status: &Status) -> Vec<String> {
     advice
 }
 
-fn on_upstream(Upstream { gate, backends }: &Upstream) -> Option<String> {
+fn on_upstream(upstream: &Upstream) -> Option<String> {
+    let gate = &upstream.gate;
     let name = &gate.name;
-    let is_failing = backends.as_ref().is_some_and(|backends| {
-        backends.breaker != BreakerState::Closed || !backends.addresses.iter().any(|one| one.up)
-    });
     let ratio = gate.demand.ratio;
-    Some(if is_failing {
+    Some(if upstream.is_failing() {
         format!(
             "The upstream {name} is failing or unreachable. Mend the backend: the log has the cause."
         )

@@ -4,6 +4,7 @@ use serde::Serialize;
 use tidegate_policy::budget::BudgetSnapshot;
 use tidegate_policy::engine::{DemandSnapshot, GateSnapshot};
 use tidegate_policy::state::State;
+use tidegate_policy::upstream::BreakerState;
 
 use super::history::Traffic;
 use super::incident::Incident;
@@ -46,6 +47,14 @@ pub struct Upstream {
     pub gate: GateSnapshot,
     #[serde(flatten)]
     pub backends: Option<UpstreamStatus>,
+}
+
+impl Upstream {
+    pub fn is_failing(&self) -> bool {
+        self.backends.as_ref().is_some_and(|backends| {
+            backends.breaker != BreakerState::Closed || !backends.addresses.iter().any(|one| one.up)
+        })
+    }
 }
 
 impl Status {
@@ -100,6 +109,11 @@ impl Status {
         };
         status.advice = advice::give(&status);
         status
+    }
+
+    /// The state is about capacity, and stays normal when a backend is down.
+    pub fn has_failing_backend(&self) -> bool {
+        self.upstreams.iter().any(Upstream::is_failing)
     }
 
     pub fn json(&self) -> String {

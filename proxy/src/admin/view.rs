@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 
-use bytesize::ByteSize;
 use tidegate_policy::document::{Amount, Mode};
 use tidegate_policy::engine::GateSnapshot;
 use tidegate_policy::state::State;
@@ -88,8 +87,11 @@ fn headline(status: &Status) -> String {
     if let Some(resource) = status.constrained {
         text += &format!(", constrained by {resource}");
     }
-    if let Some(since) = status.incidents.iter().map(|open| &open.since).min() {
-        text += &format!(", incident since {since}");
+    if status.has_failing_backend() {
+        text = format!("BACKEND FAILING, state {}", text.to_lowercase());
+    }
+    if !status.incidents.is_empty() {
+        text += ", incident open";
     }
     text
 }
@@ -107,7 +109,12 @@ fn shedding(status: &Status) -> String {
         format!("{}% of {class} ({rate}/s)", figure(share))
     };
     let shed = Vec::from_iter(shed.into_iter().map(describe)).join(", ");
+    let failed = status.traffic.all.rates.failed;
     match observes {
+        _ if shed.is_empty() && failed > 0.0 => format!(
+            "Nothing is being refused, but {} requests a second fail.",
+            figure(failed)
+        ),
         _ if shed.is_empty() => "Nothing is being refused.".into(),
         true => format!("Enforcing would refuse {shed}."),
         false => format!("Refusing {shed}."),
@@ -118,6 +125,8 @@ fn figures(status: &Status) -> Vec<(&'static str, String, String)> {
     let demand = status.demand;
     let usages = status.upstreams.iter().map(|upstream| upstream.gate.usage);
     let headroom = (1.0 - usages.fold(0.0, f64::max)).max(0.0);
+    let classes = (status.upstreams.iter()).flat_map(|upstream| &upstream.gate.classes);
+    let reserved: u32 = classes.map(|class| class.reserve).sum();
     let mut figures = vec![
         (
             "Seats in use",
@@ -127,7 +136,7 @@ fn figures(status: &Status) -> Vec<(&'static str, String, String)> {
         (
             "Headroom",
             format!("{:.0}%", 100.0 * headroom),
-            "of the limit".into(),
+            format!("besides {reserved} reserved"),
         ),
         (
             "Demand",
@@ -146,8 +155,7 @@ fn figures(status: &Status) -> Vec<(&'static str, String, String)> {
     ];
     figures.extend(status.deferral.map(|store| {
         let stored = store.stored;
-        let (bytes, oldest, dead) = (ByteSize(stored.bytes), stored.oldest_seconds, stored.dead);
-        let note = format!("{bytes}, oldest {oldest} s, {dead} dead");
+        let note = format!("oldest {} s, {} dead", stored.oldest_seconds, stored.dead);
         ("Deferred", stored.waiting.to_string(), note)
     }));
     figures

@@ -22,11 +22,11 @@ pub fn figure(title: &str, series: &[Series]) -> Markup {
     let span = humantime::format_duration(STEP * steps(series) as u32);
     html! {
         figure {
-            figcaption {
-                b { (title) }
-                @for one in series { span.(one.name) { (one.name) } }
+            figcaption { (title) }
+            header {
+                small { (top(series)) }
+                small { @for one in series { " " b.(one.name) { (one.name) } } }
             }
-            small { (top(series)) }
             (lines(series))
             footer { small { (span) " ago" } small { "now" } }
         }

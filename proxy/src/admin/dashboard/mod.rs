@@ -17,7 +17,10 @@ pub const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'
 
 /// Its links are relative, so it also works below a path, as `kubectl proxy` serves it.
 pub fn render(view: &View<'_>, history: &History) -> String {
-    let state = view.status.state.name();
+    let state = match view.status.has_failing_backend() {
+        true => "failing",
+        false => view.status.state.name(),
+    };
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -107,10 +110,18 @@ fn table(table: &Table<'_>, history: &History) -> Markup {
 
 fn requests(trend: &[Rates]) -> [Series; 3] {
     [
-        series("queued", trend, |rates| Some(rates.queued)),
-        series("refused", trend, |rates| Some(rates.refused)),
+        unless_nought(series("queued", trend, |rates| Some(rates.queued))),
+        unless_nought(series("refused", trend, |rates| Some(rates.refused))),
         series("admitted", trend, |rates| Some(rates.admitted)),
     ]
+}
+
+/// A red line along the floor would look like trouble.
+fn unless_nought(mut series: Series) -> Series {
+    if series.points.iter().flatten().all(|point| *point == 0.0) {
+        series.points.clear();
+    }
+    series
 }
 
 fn latency(trend: &[Rates]) -> [Series; 2] {
