@@ -15,7 +15,7 @@ test-chart: $(PYTHON_TOOLS)/pytest $(KUBE_TOOLS)/helm
 # Only etcd and kube-apiserver, on loopback.
 test-api-server: deploy-build $(PYTHON_TOOLS)/pytest $(KUBE_TOOLS)/helm
 	@scripts/need curl:curl openssl:openssl strip:binutils
-	$(DEPLOY_TESTS) tests/deploy/test_storage.py tests/deploy/test_scaler.py
+	$(DEPLOY_TESTS) tests/deploy/test_storage.py tests/deploy/test_scaler.py tests/deploy/test_hpa.py
 
 test-compose: deploy-build deploy-tools $(KUBE_TOOLS)/helm
 	tests/deploy/base-images machine app prometheus

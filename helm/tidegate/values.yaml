@@ -97,6 +97,8 @@ podMonitor:
   enabled: false
   # Those that your Prometheus selects PodMonitors by.
   labels: {}
+  # The pod label that names a sidecar's job, and so its service in rules and dashboards.
+  jobLabel: app
 
 # Limits what may connect to this chart's own pods.
 networkPolicy:

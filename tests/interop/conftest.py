@@ -104,7 +104,7 @@ class Lab:
             }}""")
         return self.server(port, "nginx", "-p", str(self.folder), "-c", "nginx.conf")
 
-    def gate(self, upstream, *flags, policy=None, under=()):
+    def gate(self, upstream, *flags, policy=None, under=(), state="state"):
         if policy is not None:
             self.folder.joinpath("policy.yaml").write_text(f"service: shop\nversion: 1\n{policy}\n")
             run(BINARY, "key", "generate", "--out", "key.pem", cwd=self.folder)
@@ -113,7 +113,7 @@ class Lab:
         if isinstance(upstream, int):
             upstream = f"127.0.0.1:{upstream}"
         log = self.folder / f"gate-{len(self.processes)}.log"
-        places = ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--state-dir", "state"]
+        places = ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--state-dir", state]
         with log.open("w") as file:
             process = self.spawn(
                 *under, BINARY, "run", "--upstream", upstream, *places, *flags, stderr=file

@@ -13,6 +13,8 @@ metadata:
     {{- end }}
 spec:
   {{- if eq $component "sidecars" }}
+  # The rules in deploy/monitoring take a job for a service.
+  jobLabel: {{ $.Values.podMonitor.jobLabel | quote }}
   namespaceSelector: {any: true}
   selector:
     matchLabels: {tidegate.io/injected: "true"}

@@ -1,0 +1,244 @@
+"""deploy/monitoring/, under promtool and in a real Prometheus that scrapes flooded gates."""
+
+import http.server
+import json
+import re
+import ssl
+import subprocess
+import threading
+import urllib.parse
+import urllib.request
+
+import pytest
+import yaml
+from conftest import BINARY, HERE, free_port, report, run, until
+from crowd import FLOOD, SHOP, Crowd
+
+ROOT = HERE.parents[1]
+FOLDER = ROOT / "deploy/monitoring"
+RULE_FILES = [str(FOLDER / f"{kind}-rules.yaml") for kind in ["recording", "alert"]]
+
+
+def load(name):
+    return yaml.safe_load((FOLDER / name).read_text())
+
+
+RECORDS, ALERTS = (load(file)["groups"][0]["rules"] for file in RULE_FILES)
+
+SECURITY = 'class="critical_security"'
+REQUESTS = {f"requests_total{{{SECURITY}}}": "0+1000x60"}
+MESSAGES = 'request_duration_seconds_bucket{class="direct_messaging",le="%s"}'
+HELD = {f"in_flight{{{SECURITY}}}": "2x60", 'in_flight{class="bulk"}': "5x60"}
+
+
+def level(series, bad="1", good="0"):
+    """A gauge that stays bad, and one that is bad for only a minute."""
+    return {series: f"{bad}x60"}, {series: f"{good}x20 {bad} {good}x40"}
+
+
+# An alert, series that must raise it within the hour, and a near miss that never may.
+CASES = [
+    ("Incident", {"incident_open{}": "0x5 1x5"}, {'state{state="critical"}': "1x60"}),
+    (
+        "SecurityAdmissionSlow",
+        REQUESTS | {f'refusals_total{{{SECURITY},resource="seats"}}': "0+20x60"},
+        REQUESTS | {f'refusals_total{{{SECURITY},resource="quota"}}': "0+500x60"},
+    ),
+    (
+        "SecurityAdmissionSlow",
+        *(
+            REQUESTS
+            | {f"queue_wait_seconds_count{{{SECURITY}}}": "0+500x60"}
+            | {f'queue_wait_seconds_bucket{{{SECURITY},le="0.1"}}': f"0+{prompt}x60"}
+            for prompt in [480, 495]
+        ),
+    ),
+    (
+        "SecurityStarved",
+        HELD | {f'refusals_total{{{SECURITY},resource="seats"}}': "0+1x60"},
+        HELD | {'refusals_total{class="bulk",resource="seats"}': "0+1x60"},
+    ),
+    ("BackendFailing", *level("breaker_open{}")),
+    ("BackendFailing", *level('upstream_addresses{health="up"}', bad="0", good="2")),
+    ("Down", {"up{}": "1x5 0x55", "build_info{}": "1x5"}, {"up{}": "1x5 0x55"}),
+    (
+        "DirectMessagingSlow",
+        *(
+            {MESSAGES % "0.5": f"0+{quick}x60"}
+            | {MESSAGES % bound: "0+100x60" for bound in ["1", "+Inf"]}
+            for quick in [90, 96]
+        ),
+    ),
+    ("QueueSaturated", {"queue_full{}": "1x60"}, {"queue_full{}": "0x9 1x9 0x40"}),
+    ("ScalingLate", {"demand_ratio{}": "1.2x60"}, {"demand_ratio{}": "3x3 0.9x55"}),
+    ("PolicyStale", *level("policy_stale{}")),
+    (
+        "PolicyVersionsDiffer",
+        {'policy_version{pod="a"}': "2x60", 'policy_version{pod="b"}': "1x60"},
+        {'policy_version{pod="a"}': "2x60", 'policy_version{pod="b"}': "1x5 2x55"},
+    ),
+    ("SensorStale", *level("budget_stale{}")),
+    ("DeferredWorkStuck", *level("deferred_disk_failing{}")),
+    ("DeferredWorkStuck", *level('deferred_requests{state="dead"}')),
+    ("EventsLost", {"audit_failures_total{}": "0x5 1x5"}, {"audit_failures_total{}": "3x60"}),
+    ("EventsLost", {"webhook_failures_total{}": "0x5 1x5"}, {"webhook_failures_total{}": "0x60"}),
+    (
+        "ScalerStalled",
+        {"kube_scale_looks_total{}": "0+4x5 20x55"},
+        {"kube_scale_looks_total{}": "0+4x60"},
+    ),
+    ("ScalerLimited", *level('kube_scale_reason{reason="cost_cap"}')),
+]
+
+
+def test_the_rules_pass_promtool_and_each_alert_has_a_case_and_a_section_in_the_runbook():
+    run("promtool", "check", "rules", "--lint-fatal", *RULE_FILES)
+    names = [rule["alert"] for rule in ALERTS]
+    assert set(names) == {f"Tidegate{name}" for name, _, _ in CASES}
+    runbook = (ROOT / "docs/runbook.md").read_text()
+    assert re.findall(r"^### (\w+)", runbook, re.MULTILINE) == names
+
+
+@pytest.mark.parametrize(("alert", "bad", "near_miss"), CASES, ids=[case[0] for case in CASES])
+def test_an_alert_fires_on_its_cause_and_not_on_a_near_miss(tmp_path, alert, bad, near_miss):
+    def named(series):
+        prefix = "" if series.startswith("up{") else "tidegate_"
+        return prefix + series.replace("{", '{job="shop",instance="a",')
+
+    def trial(series, samples):
+        fired = f'ALERTS{{alertname="Tidegate{alert}",alertstate="firing"}}'
+        check = {"expr": f"count(max_over_time({fired}[1h]))", "eval_time": "1h"}
+        return {
+            "interval": "1m",
+            "input_series": [{"series": named(key), "values": series[key]} for key in series],
+            "promql_expr_test": [check | {"exp_samples": samples}],
+        }
+
+    trials = [trial(bad, [{"labels": "{}", "value": 1}]), trial(near_miss, [])]
+    (tmp_path / "test.json").write_text(json.dumps({"rule_files": RULE_FILES, "tests": trials}))
+    subprocess.run(
+        ["promtool", "test", "rules", tmp_path / "test.json"], check=True, stdout=subprocess.DEVNULL
+    )
+
+
+class Prometheus:
+    def __init__(self, lab, gates):
+        self.port = free_port()
+        targets = [
+            {
+                "targets": [f"127.0.0.1:{gate.admin_port}"],
+                "labels": {"namespace": "default", "pod": f"shop-{number}"},
+            }
+            for number, gate in enumerate(gates)
+        ]
+        config = {
+            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "rule_files": RULE_FILES,
+            "scrape_configs": [{"job_name": "shop", "static_configs": targets}],
+        }
+        (lab.folder / "prometheus.json").write_text(json.dumps(config))
+        flags = "--config.file=prometheus.json --storage.tsdb.path=tsdb --web.listen-address"
+        lab.server(self.port, "prometheus", *flags.split(), f"127.0.0.1:{self.port}")
+
+    def ask(self, path, **query):
+        url = f"http://127.0.0.1:{self.port}/api/v1/{path}?{urllib.parse.urlencode(query)}"
+        with urllib.request.urlopen(url) as response:
+            return json.load(response)["data"]
+
+    def values(self, query, by="pod"):
+        try:
+            results = self.ask("query", query=query)["result"]
+        except urllib.error.HTTPError as error:
+            assert error.code == 503, f"{query}: {error.read()}"  # It is still starting.
+            return {}
+        return {result["metric"].get(by): float(result["value"][1]) for result in results}
+
+
+def panel_queries():
+    for panel in json.loads((FOLDER / "grafana-dashboard.json").read_text())["panels"]:
+        for target in panel["targets"]:
+            query = target["expr"].replace("$__rate_interval", "1m")
+            yield re.sub(r"\$(namespace|job|instance)", ".*", query)
+
+
+@pytest.fixture
+def webhook(lab):
+    """An https server's flags for the gate, and the events that it has been sent."""
+    events = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            events.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response_only(204)
+            self.end_headers()
+
+    lab.certificate()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(lab.folder / "tls.pem", lab.folder / "tls.key")
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever).start()
+        url = f"https://127.0.0.1:{server.server_port}/hook"
+        yield ["--incident-webhook", url, "--incident-webhook-ca", "tls.pem"], events
+        server.shutdown()
+
+
+def test_prometheus_sees_a_flood_as_the_rules_the_panels_and_the_scalers_expect(lab, webhook):
+    port, (flags, events) = free_port(), webhook
+    lab.gunicorn(port, "--threads", "16")
+    flooded = lab.gate(port, "--incident-after", "5s", *flags, policy=SHOP)
+    idle = lab.gate(port, state="other-state")
+    prometheus = Prometheus(lab, [flooded, idle])
+    until("both gates", lambda: sum(prometheus.values("up").values()) == 2)
+    assert not prometheus.values('ALERTS{alertname!="TidegatePolicyVersionsDiffer"}')
+
+    failing = {"GET /chat/status?500": 1, "BAD": 1}
+    with Crowd(flooded.port, FLOOD | failing | {"GET /search/sleep?100": 200}):
+        until("the incident", lambda: prometheus.values('ALERTS{alertstate="firing"}'))
+        expected = {"TidegateIncident", "TidegateScalingLate", "TidegatePolicyVersionsDiffer"}
+        until(expected, lambda: expected <= set(prometheus.values("ALERTS", by="alertname")))
+        for query in [*(rule["record"] for rule in RECORDS), *panel_queries()]:
+            until(query, lambda query=query: prometheus.values(query))
+        shed = prometheus.values("job_class:tidegate_shed:rate5m", by="class")
+        assert shed["critical_security"] == 0 < shed["bulk"]
+
+        # 200 searches a second of at least 100 ms each are offered to 8 seats.
+        keda = load("keda.yaml")["spec"]["triggers"][0]["metadata"]["query"]
+        until("the demand", lambda: prometheus.values(keda)[None] > 2.4)
+        [rule] = load("prometheus-adapter.yaml")["rules"]["custom"]
+        name = load("hpa.yaml")["spec"]["metrics"][0]["pods"]["metric"]["name"]
+        assert set(prometheus.values(rule["seriesQuery"], by="__name__")) == {name}
+        parts = {"Series": name, "GroupBy": "pod", "LabelMatchers": 'namespace="default"'}
+        pods = prometheus.values(
+            re.sub(r"<<\.(\w+)>>", lambda m: parts[m[1]], rule["metricsQuery"])
+        )
+        assert pods["shop-1"] == 0 and pods["shop-0"] > 2
+        report(
+            f"a demand of {pods['shop-0']:.2f} with {flooded.status()['in_flight']} seats in use"
+        )
+        print(run(BINARY, "status", "--admin", f"127.0.0.1:{flooded.admin_port}").decode())
+        run("promtool", "check", "metrics", input=flooded.admin("/metrics"))
+
+    until("the incident to close", lambda: len(events) >= 2)
+    assert [event["event"] for event in events] == ["incident_opened", "incident_closed"]
+    until("the alert to end", lambda: not prometheus.values('ALERTS{alertname="TidegateIncident"}'))
+    assert {rule["health"] for g in prometheus.ask("rules")["groups"] for rule in g["rules"]} == {
+        "ok"
+    }
+
+    series = prometheus.ask("series", **{"match[]": '{__name__=~"tidegate_.+"}'})
+    assert "tenant-" not in json.dumps(series)
+    used = re.findall(
+        r"(?<!:)tidegate_(?!kube)\w+", " ".join(rule["expr"] for rule in RECORDS + ALERTS)
+    )
+    assert set(used) <= {one["__name__"] for one in series}
+
+
+def test_a_webhook_with_an_unknown_certificate_is_told_nothing(lab, webhook):
+    port, (flags, events) = free_port(), webhook
+    lab.gunicorn(port, "--threads", "16")
+    gate = lab.gate(port, "--incident-after", "1s", *flags[:2], policy=SHOP)
+    [log] = lab.folder.glob("gate-*.log")
+    with Crowd(gate.port, FLOOD):
+        until("a try", lambda: "the incident webhook failed" in log.read_text())
+    assert "certificate" in log.read_text() and not events
