@@ -2,7 +2,7 @@
 
 PYTHON_TOOLS = .tools/python/bin
 
-.PHONY: help setup build test test-full test-interop lint
+.PHONY: help setup build test test-full test-interop soak lint
 .DEFAULT_GOAL = help
 
 help:
@@ -24,17 +24,24 @@ test-full: test ## Those, and the release binary with other people's clients and
 
 test-interop: loadtest-build $(PYTHON_TOOLS)/pytest valkey
 	@scripts/need curl:curl h2load:nghttp2-client nginx:nginx haproxy:haproxy promtool:prometheus \
-		gunicorn:gunicorn wrk:wrk openssl:openssl unshare:util-linux pg_ctlcluster:postgresql
+		gunicorn:gunicorn wrk:wrk openssl:openssl unshare:util-linux pg_ctlcluster:postgresql \
+		chromium:chromium chromedriver:chromium-driver
 	PATH="$$PATH:/usr/sbin" $(PYTHON_TOOLS)/pytest -s tests/interop
 
-lint: setup $(PYTHON_TOOLS)/pytest ## rustfmt, clippy, ruff, mypy and shellcheck
-	@scripts/need shellcheck:shellcheck
+soak: $(PYTHON_TOOLS)/pytest $(if $(TIDEGATE_BINARY),,build) ## Floods, reloads and faults for SOAK_MINUTES (30)
+	@scripts/need gunicorn:gunicorn prlimit:util-linux
+	$(PYTHON_TOOLS)/pytest -s tests/interop/soak.py
+
+lint: setup $(PYTHON_TOOLS)/pytest ## rustfmt, clippy, ruff, mypy, shellcheck, ESLint and tsc
+	@scripts/need shellcheck:shellcheck eslint:eslint tsc:node-typescript
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	$(PYTHON_TOOLS)/ruff format --check .
 	$(PYTHON_TOOLS)/ruff check .
 	$(PYTHON_TOOLS)/mypy --strict $$(git ls-files '*.py' | grep -v '^tests/')
 	shellcheck .ci/run scripts/*
+	NODE_PATH=/usr/share/nodejs eslint --format unix proxy/src/admin/dashboard
+	tsc --project proxy/src/admin/dashboard/jsconfig.json
 
 $(PYTHON_TOOLS)/pytest: tests/interop/requirements.txt
 	@scripts/venv .tools/python -r $<
