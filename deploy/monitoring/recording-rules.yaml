@@ -9,10 +9,10 @@ groups:
       - record: job_class:tidegate_requests:rate5m
         expr: sum by (namespace, job, class) (rate(tidegate_requests_total[5m]))
 
-      # Quotas, floors and storage limits hold however idle the service is, so they are not shedding.
+      # What is refused however idle the service is does not count as shed.
       - record: job_class:tidegate_shed:rate5m
         expr: |
-          sum by (namespace, job, class) (rate(tidegate_refusals_total{resource!~"quota|floor|storage"}[5m]))
+          sum by (namespace, job, class) (rate(tidegate_refusals_total{resource!~"quota|scope|floor|storage"}[5m]))
           or 0 * job_class:tidegate_requests:rate5m
 
       # Requests that waited for a seat for more than 100 ms.
