@@ -108,6 +108,14 @@ groups:
           summary: "{{ $labels.job }} at {{ $labels.instance }} cannot store or deliver some deferred requests."
           runbook: docs/runbook.md#tidegatedeferredworkstuck
 
+      - alert: TidegateFleetStoreAway
+        expr: tidegate_fleet_connected == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} at {{ $labels.instance }} cannot reach its fleet's store."
+          runbook: docs/runbook.md#tidegatefleetstoreaway
+
       - alert: TidegateEventsLost
         expr: |
           increase(tidegate_audit_failures_total[15m]) > 0

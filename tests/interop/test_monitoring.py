@@ -80,6 +80,7 @@ CASES = [
     ("SensorStale", *level("budget_stale{}")),
     ("DeferredWorkStuck", *level("deferred_disk_failing{}")),
     ("DeferredWorkStuck", *level('deferred_requests{state="dead"}')),
+    ("FleetStoreAway", *level("fleet_connected{}", bad="0", good="1")),
     ("EventsLost", {"audit_failures_total{}": "0x5 1x5"}, {"audit_failures_total{}": "3x60"}),
     ("EventsLost", {"webhook_failures_total{}": "0x5 1x5"}, {"webhook_failures_total{}": "0x60"}),
     (
@@ -229,7 +230,7 @@ def test_prometheus_sees_a_flood_as_the_rules_the_panels_and_the_scalers_expect(
     series = prometheus.ask("series", **{"match[]": '{__name__=~"tidegate_.+"}'})
     assert "tenant-" not in json.dumps(series)
     used = re.findall(
-        r"(?<!:)tidegate_(?!kube)\w+", " ".join(rule["expr"] for rule in RECORDS + ALERTS)
+        r"(?<!:)tidegate_(?!kube|fleet)\w+", " ".join(rule["expr"] for rule in RECORDS + ALERTS)
     )
     assert set(used) <= {one["__name__"] for one in series}
 

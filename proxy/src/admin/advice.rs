@@ -75,6 +75,10 @@ pub fn give(status: &Status) -> Vec<String> {
             "Some deferred requests could not be delivered. Retry or purge them with tidegate deferred.",
         ),
         (
+            status.fleet.as_ref().is_some_and(|fleet| !fleet.connected),
+            "The fleet's store does not answer, so this replica keeps to its own share of each fleet quota. The log has the cause.",
+        ),
+        (
             status.policy.mode == Mode::Observe,
             "The policy only observes. Set mode: enforce for the gate to protect the service.",
         ),
