@@ -17,7 +17,7 @@ demo: loadtest-build ## Flood a small backend, without the gate and then with it
 	@$(LOADTEST) demo
 
 # One after another, even under `make -j`: they must not compete for the processor.
-bench: ## Compare with nginx, HAProxy and Envoy (about 15 minutes)
+bench: ## Compare with nginx, HAProxy and Envoy (about 20 minutes)
 	@$(MAKE) --no-print-directory -j1 bench-overload bench-servers bench-cpu
 	@echo "Tables and plots are in $(BENCH_OUT)/"
 
@@ -30,8 +30,8 @@ bench-servers: loadtest-build peers
 		$(COMPARE) loadtest/scenarios/$$server.yaml --server $$server --out $(BENCH_OUT)/$$server || exit; \
 	done
 
-bench-cpu: loadtest-build peers ## CPU per forwarded request, beside the peers
-	@scripts/need wrk:wrk taskset:util-linux
+bench-cpu: loadtest-build peers ## CPU, memory and latency of each feature, beside the peers
+	@scripts/need wrk:wrk h2load:nghttp2-client openssl:openssl taskset:util-linux
 	@mkdir -p $(BENCH_OUT)
 	$(LOADTEST) cpu > $(BENCH_OUT)/cpu.md
 	@cat $(BENCH_OUT)/cpu.md

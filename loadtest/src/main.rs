@@ -1,6 +1,7 @@
 //! Runs overload scenarios over real sockets, and compares Tidegate with its peers.
 
 mod commands;
+mod cost;
 mod driver;
 mod launch;
 mod origin;
@@ -22,7 +23,7 @@ enum Command {
     Demo(launch::Programs),
     /// Run scenarios through Tidegate and its peers, and score them
     Run(commands::run::Args),
-    /// Measure CPU per forwarded request (Linux, two cores, wrk)
+    /// Measure CPU, memory and latency beside the peers (Linux, two cores, wrk, h2load)
     Cpu(commands::cpu::Args),
     /// Serve a scenario's backend until interrupted
     Origin(commands::origin::Args),

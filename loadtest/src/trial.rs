@@ -1,6 +1,7 @@
 //! One scenario, run over sockets through one kind of proxy.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -11,7 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::driver::Driver;
-use crate::launch::{Limits, Process, Programs, Proxy, Server, Setup};
+use crate::launch::{Limits, Process, Programs, Proxy, Server, Setup, Shape};
 use crate::origin::{self, Origin};
 
 /// Lets a server that already listens finish starting its workers.
@@ -115,6 +116,8 @@ impl Trial<'_> {
                 upstream,
                 policy: self.scenario.policy_text(),
                 limits: Some(Limits::new(self.scenario, self.peer_scale)),
+                shape: Shape::PLAIN,
+                files: Path::new(""),
             })
         });
         let proxies = proxies.collect::<Result<Vec<_>>>()?;

@@ -1,211 +1,108 @@
-//! `cpu`: what forwarding one small request costs each proxy.
-
-use std::fs;
-use std::process::Command;
+//! `cpu`: what each way through a proxy costs it.
 
 use anyhow::{Context, Result};
-use clap::value_parser;
-use tidegate_sim::scenario::DEFAULT_POLICY;
+use clap::builder::PossibleValuesParser;
 
-use crate::launch::{Process, Programs, Proxy, Setup, output, start_instant};
+use crate::cost::{CASES, Case, Cost, Files, Method, latency, spread};
+use crate::launch::Proxy;
 use crate::report::markdown;
+use crate::trial::label;
+
+const LATENCY: &str = "latency";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The proxies to measure; the ratio is to nginx
-    #[arg(
-        long,
-        value_delimiter = ',',
-        default_value = "tidegate,nginx,haproxy,envoy"
-    )]
-    through: Vec<Proxy>,
-    /// Each round measures every proxy once, so that they share any disturbance
-    #[arg(long, default_value_t = 9, value_parser = value_parser!(u8).range(1..))]
-    rounds: u8,
-    /// The length of one measurement
-    #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(1..))]
-    seconds: u8,
-    /// Keep-alive connections
-    #[arg(long, default_value_t = 32, value_parser = value_parser!(u16).range(1..=1000))]
-    connections: u16,
-    /// The core that the proxy has to itself
-    #[arg(long, default_value_t = 0)]
-    proxy_core: u32,
-    /// The core that wrk shares with the origin
-    #[arg(long, default_value_t = 1)]
-    load_core: u32,
+    /// What to measure [default: everything]
+    #[arg(value_parser = PossibleValuesParser::new(CASES.iter().map(|case| case.name).chain([LATENCY])))]
+    cases: Vec<String>,
+    /// The peers to measure beside Tidegate
+    #[arg(long, value_delimiter = ',', default_value = "nginx,haproxy,envoy")]
+    peers: Vec<Proxy>,
     #[command(flatten)]
-    programs: Programs,
-}
-
-/// One measurement of one proxy.
-struct Sample {
-    user_micros: f64,
-    system_micros: f64,
-    rate: f64,
-    refused: u64,
-}
-
-impl Sample {
-    fn micros(&self) -> f64 {
-        self.user_micros + self.system_micros
-    }
+    method: Method,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let nginx = args.through.iter().position(|proxy| *proxy == Proxy::Nginx);
-    let nginx = nginx.context("--through must include nginx, which the ratios refer to")?;
-    let origin = start_instant(&args.programs)?;
-    pin(&origin, args.load_core)?;
-    let setup = Setup {
-        programs: &args.programs,
-        upstream: origin.address,
-        policy: DEFAULT_POLICY,
-        limits: None,
-    };
-    let mut proxies = Vec::new();
-    for proxy in &args.through {
-        let process = proxy.start(&setup)?;
-        pin(&process, args.proxy_core)?;
-        eprintln!("warming up {} (process {})", proxy.name(), process.id());
-        measure(args, &process)?;
-        proxies.push((process, Vec::new()));
-    }
-    for round in 1..=args.rounds {
-        eprintln!("round {round} of {}", args.rounds);
-        for (process, samples) in &mut proxies {
-            samples.push(measure(args, process).with_context(|| process.log())?);
+    let files = Files::new()?;
+    let (mut cpu, mut footprints) = (Vec::new(), Vec::new());
+    for case in CASES.iter().filter(|case| args.wants(case.name)) {
+        eprintln!("measuring {}", case.name);
+        let costs = (args.method.measure(case, &args.proxies(case.peers), &files))
+            .with_context(|| format!("cannot measure {}", case.name))?;
+        cpu.push(args.cpu_row(case, &costs));
+        if ["http1", "flood", "5000-routes"].contains(&case.name) {
+            footprints.extend(costs.iter().map(|cost| footprint_row(case, cost)));
         }
     }
+    let names = args.proxies(&args.peers).into_iter().map(Proxy::name);
+    let header = ["CPU µs/request"].into_iter().chain(names);
+    let header: Vec<_> = header.chain(["× best peer (range)", "peak MiB"]).collect();
+    println!("{}\n", markdown(&header, 1, cpu));
+    let header = ["case", "proxy", "start ms", "idle MiB", "peak MiB"];
+    println!("{}\n", markdown(&header, 2, footprints));
 
-    let mut rows = Vec::new();
-    for (proxy, (process, samples)) in args.through.iter().zip(&proxies) {
-        let median = |figure: fn(&Sample) -> f64| spread(samples.iter().map(figure))[1];
-        let ratios = samples.iter().zip(&proxies[nginx].1);
-        let [least, ratio, most] = spread(ratios.map(|(own, nginx)| own.micros() / nginx.micros()));
-        rows.push(vec![
-            proxy.name().into(),
-            format!("{:.1}", median(Sample::micros)),
-            format!("{:.1}", median(|sample| sample.user_micros)),
-            format!("{ratio:.2} ({least:.2}-{most:.2})"),
-            format!("{:.0}", median(|sample| sample.rate)),
-            samples
-                .iter()
-                .map(|sample| sample.refused)
-                .sum::<u64>()
-                .to_string(),
-            format!(
-                "{:.1}",
-                Usage::of(process)?.resident_bytes / f64::from(1 << 20)
-            ),
-        ]);
+    if args.wants(LATENCY) {
+        let found = latency::measure(&args.method, &args.proxies(&args.peers), &files)?;
+        let rows = found.rows.iter().map(|(proxy, [p50, p99])| {
+            vec![label(*proxy).into(), p50.to_string(), p99.to_string()]
+        });
+        let title = format!("at {} requests/s", found.rate);
+        println!(
+            "{}",
+            markdown(&[&title, "p50 µs", "p99 µs"], 1, rows.collect())
+        );
     }
-    let header = [
-        "proxy",
-        "CPU µs/request",
-        "in user space",
-        "× nginx (range)",
-        "requests/s",
-        "not 2xx",
-        "resident MiB",
-    ];
-    println!("{}", markdown(&header, 1, rows));
     Ok(())
 }
 
-fn measure(args: &Args, proxy: &Process) -> Result<Sample> {
-    let mut wrk = Command::new("taskset");
-    wrk.args([
-        "--cpu-list",
-        &args.load_core.to_string(),
-        "wrk",
-        "--threads",
-        "1",
-    ]);
-    wrk.args(["--connections", &args.connections.to_string()]);
-    wrk.args([
-        "--duration",
-        &args.seconds.to_string(),
-        "--header",
-        "X-Tenant: acme",
-    ]);
-    wrk.arg(format!("http://{}/items/7", proxy.address));
+impl Args {
+    fn wants(&self, case: &str) -> bool {
+        self.cases.is_empty() || self.cases.iter().any(|name| name == case)
+    }
 
-    let before = Usage::of(proxy)?;
-    let summary = output(&mut wrk)?;
-    let after = Usage::of(proxy)?;
-    let (served, refused) = replies(&summary).with_context(|| format!("wrk said:\n{summary}"))?;
-    let micros_each = |seconds: f64| seconds * 1e6 / served as f64;
-    Ok(Sample {
-        user_micros: micros_each(after.user_seconds - before.user_seconds),
-        system_micros: micros_each(after.system_seconds - before.system_seconds),
-        rate: served as f64 / f64::from(args.seconds),
-        refused,
-    })
-}
+    /// Tidegate, and then those of `able` that were asked for.
+    fn proxies(&self, able: &[Proxy]) -> Vec<Proxy> {
+        let peers = self
+            .peers
+            .iter()
+            .copied()
+            .filter(|peer| able.contains(peer));
+        [Proxy::Tidegate].into_iter().chain(peers).collect()
+    }
 
-/// Replies served and not, from wrk's summary. A refusal is cheap, so it must not pass for work.
-fn replies(summary: &str) -> Option<(u64, u64)> {
-    let lines = || summary.lines().map(str::trim);
-    let all: u64 = lines()
-        .find_map(|line| line.split_once(" requests in "))?
-        .0
-        .parse()
-        .ok()?;
-    let refused = lines().find_map(|line| line.strip_prefix("Non-2xx or 3xx responses: "));
-    let refused = refused.map_or(Some(0), |count| count.parse().ok())?;
-    (all > refused).then(|| (all - refused, refused))
-}
-
-/// The least, the median and the greatest.
-fn spread(figures: impl Iterator<Item = f64>) -> [f64; 3] {
-    let mut figures: Vec<_> = figures.collect();
-    figures.sort_by(f64::total_cmp);
-    [0, figures.len() / 2, figures.len() - 1].map(|rank| figures[rank])
-}
-
-fn pin(process: &Process, core: u32) -> Result<()> {
-    let (core, id) = (core.to_string(), process.id().to_string());
-    output(Command::new("taskset").args(["--all-tasks", "--cpu-list", "--pid", &core, &id]))
-        .map(drop)
-}
-
-/// What a process has used, over all of its threads.
-struct Usage {
-    user_seconds: f64,
-    system_seconds: f64,
-    resident_bytes: f64,
-}
-
-impl Usage {
-    fn of(process: &Process) -> Result<Self> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", process.id()))?;
-        // Numbered as in proc_pid_stat(5). The second field, the name, may hold spaces.
-        let field = |number: usize| {
-            let rest = stat.rsplit_once(')').map_or("", |(_, rest)| rest);
-            let text = rest.split_whitespace().nth(number - 3);
-            text.and_then(|text| text.parse::<f64>().ok())
-                .context("cannot read a process's usage")
-        };
-        let ticks = rustix::param::clock_ticks_per_second() as f64;
-        Ok(Self {
-            user_seconds: field(14)? / ticks,
-            system_seconds: field(15)? / ticks,
-            resident_bytes: field(24)? * rustix::param::page_size() as f64,
-        })
+    fn cpu_row(&self, case: &Case, costs: &[Cost]) -> Vec<String> {
+        let median = |cost: &Cost| spread(cost.micros.iter().copied())[1];
+        let mut row = vec![case.name.to_owned()];
+        row.extend(self.proxies(&self.peers).into_iter().map(|proxy| {
+            let cost = costs.iter().find(|cost| cost.proxy == proxy);
+            cost.map_or(String::new(), |cost| format!("{:.1}", median(cost)))
+        }));
+        let (own, peers) = (&costs[0], &costs[1..]);
+        let best = peers.iter().min_by(|a, b| median(a).total_cmp(&median(b)));
+        row.push(best.map_or(String::new(), |best| {
+            let ratios = own
+                .micros
+                .iter()
+                .zip(&best.micros)
+                .map(|(own, best)| own / best);
+            let [least, ratio, most] = spread(ratios);
+            format!("{ratio:.2} ({least:.2}-{most:.2})")
+        }));
+        row.push(mebibytes(own.peak_bytes));
+        row
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::replies;
+fn footprint_row(case: &Case, cost: &Cost) -> Vec<String> {
+    vec![
+        case.name.into(),
+        cost.proxy.name().into(),
+        format!("{:.0}", cost.start_millis),
+        mebibytes(cost.idle_bytes),
+        mebibytes(cost.peak_bytes),
+    ]
+}
 
-    #[test]
-    fn refusals_do_not_count_as_forwarded_requests() {
-        let summary = "  900 requests in 1.00s, 1MB read\n";
-        assert_eq!(replies(summary), Some((900, 0)));
-        let refusing = |count| format!("{summary}  Non-2xx or 3xx responses: {count}\n");
-        assert_eq!(replies(&refusing(100)), Some((800, 100)));
-        assert_eq!(replies(&refusing(900)), None);
-    }
+fn mebibytes(bytes: f64) -> String {
+    format!("{:.1}", bytes / f64::from(1 << 20))
 }

@@ -5,5 +5,5 @@ mod proxy;
 mod server;
 
 pub use process::{Process, output};
-pub use proxy::{Limits, Programs, Proxy, Setup};
+pub use proxy::{Limits, Programs, Proxy, Setup, Shape};
 pub use server::{Server, start_instant};

@@ -13,11 +13,13 @@ use tempfile::TempDir;
 
 const START_TIME: Duration = Duration::from_secs(30);
 const STOP_TIME: Duration = Duration::from_secs(2);
-const POLL: Duration = Duration::from_millis(10);
+const POLL: Duration = Duration::from_millis(1);
 
 pub struct Process {
     pub address: SocketAddr,
-    name: String,
+    pub name: String,
+    /// Until it listened.
+    pub started_in: Duration,
     child: Child,
     folder: TempDir,
 }
@@ -34,17 +36,18 @@ impl Process {
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log);
+        let began = Instant::now();
         let child = command
             .spawn()
             .with_context(|| format!("cannot start {name}"))?;
         let mut process = Self {
             address,
             name,
+            started_in: Duration::ZERO,
             child,
             folder,
         };
 
-        let began = Instant::now();
         while TcpStream::connect(address).is_err() {
             process.check_alive()?;
             ensure!(
@@ -55,11 +58,19 @@ impl Process {
             );
             sleep(POLL);
         }
+        process.started_in = began.elapsed();
         Ok(process)
     }
 
     pub fn id(&self) -> u32 {
         self.child.id()
+    }
+
+    /// Keeps all of its threads on one core.
+    pub fn pin(&self, core: u32) -> Result<()> {
+        let (core, id) = (core.to_string(), self.id().to_string());
+        let flags = ["--all-tasks", "--cpu-list", "--pid", &core, &id];
+        output(Command::new("taskset").args(flags)).map(drop)
     }
 
     pub fn check_alive(&mut self) -> Result<()> {

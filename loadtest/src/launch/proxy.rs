@@ -1,4 +1,4 @@
-//! Tidegate and its peers, each on one thread.
+//! Tidegate and its peers.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -43,6 +43,39 @@ pub struct Setup<'a> {
     pub policy: &'a str,
     /// Without limits, a peer only forwards.
     pub limits: Option<Limits>,
+    pub shape: Shape,
+    /// The folder with the certificate and keys that `shape` calls for.
+    pub files: &'a Path,
+}
+
+/// What a proxy is set up to carry.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Shape {
+    pub tls: bool,
+    /// From clients.
+    pub http2: bool,
+    pub grpc: bool,
+    pub tunnel: bool,
+    /// Bodies are large, so a peer gets large buffers.
+    pub large: bool,
+    /// There is room for one request, and the rest are refused.
+    pub full: bool,
+    /// Beyond the usual ones.
+    pub routes: u32,
+    pub threads: u8,
+}
+
+impl Shape {
+    pub const PLAIN: Self = Self {
+        tls: false,
+        http2: false,
+        grpc: false,
+        tunnel: false,
+        large: false,
+        full: false,
+        routes: 0,
+        threads: 1,
+    };
 }
 
 /// What a peer's operator knows and Tidegate is not told: the backend as it is at the start.
@@ -85,7 +118,13 @@ impl Proxy {
 
     pub fn start(self, setup: &Setup) -> Result<Process> {
         let programs = setup.programs;
-        let values = context! {upstream_port => setup.upstream.port(), limits => setup.limits};
+        let values = context! {
+            upstream_port => setup.upstream.port(),
+            limits => setup.limits,
+            shape => setup.shape,
+            files => setup.files,
+        };
+        let threads = setup.shape.threads.to_string();
         let (program, template, flags): (_, _, &[_]) = match self {
             Self::Tidegate => {
                 return Process::start(|folder, listen| tidegate(setup, folder, listen));
@@ -105,7 +144,7 @@ impl Proxy {
                 include_str!("../../peers/envoy.yaml.j2"),
                 &[
                     "--concurrency",
-                    "1",
+                    &threads,
                     "--disable-hot-restart",
                     "--log-level",
                     "warn",
@@ -155,10 +194,22 @@ fn tidegate(setup: &Setup, folder: &Path, listen: SocketAddr) -> Result<Command>
 
     let mut command = tidegate();
     // The driver stands for a load balancer, and reports each client in X-Forwarded-For.
-    command.args(["run", "--threads", "1", "--trusted-proxies", "127.0.0.0/8"]);
+    command.args(["run", "--trusted-proxies", "127.0.0.0/8"]);
+    command
+        .arg("--threads")
+        .arg(setup.shape.threads.to_string());
+    if setup.shape.tls {
+        command.arg("--tls-cert").arg(setup.files.join("tls.pem"));
+        command
+            .arg("--tls-key")
+            .arg(setup.files.join("tls.pem.key"));
+    }
+    let scheme = if setup.shape.grpc { "h2c" } else { "http" };
     command.arg("--listen").arg(listen.to_string());
     command.arg("--admin").arg(free_address()?.to_string());
-    command.arg("--upstream").arg(setup.upstream.to_string());
+    command
+        .arg("--upstream")
+        .arg(format!("{scheme}://{}", setup.upstream));
     command.arg("--policy").arg(policy);
     command.arg("--trust").arg(folder.join("key.pub.pem"));
     command.arg("--state-dir").arg(folder.join("state"));

@@ -1,13 +1,14 @@
 //! Real servers, which do the work that each request asks for.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
 use clap::ValueEnum;
 
 use super::proxy::start_configured;
-use super::{Process, Programs};
+use super::{Process, Programs, Shape};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Server {
@@ -54,7 +55,12 @@ impl Server {
 }
 
 /// An origin that answers at once.
-pub fn start_instant(programs: &Programs) -> Result<Process> {
+pub fn start_instant(programs: &Programs, shape: Shape, files: &Path) -> Result<Process> {
     let template = include_str!("../../servers/instant.conf");
-    start_configured(&programs.nginx, &["-c"], template, minijinja::context! {})
+    start_configured(
+        &programs.nginx,
+        &["-c"],
+        template,
+        minijinja::context! {shape, files},
+    )
 }

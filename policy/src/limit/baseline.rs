@@ -13,6 +13,9 @@ const LEARNED_FROM: f64 = 256.0;
 /// A recent excess below this is no sign of a queue.
 const CALM: f64 = 0.4;
 
+/// Latencies with less scatter than this are alike enough to have stood in a queue.
+pub(super) const ALIKE: f64 = 0.06;
+
 /// A gate that starts under load has nothing but its first requests to go by.
 const FIRST_REQUESTS: u64 = 8;
 
@@ -74,7 +77,11 @@ impl Baseline {
 
     /// Learned from many samples that were too scattered to have stood in another gate's queue.
     pub fn is_reliable(&self) -> bool {
-        self.at_rest.count() >= LEARNED_FROM / 4.0 && self.scatter_at_rest() > 0.06
+        self.has_seen_rest() && self.scatter_at_rest() > ALIKE
+    }
+
+    pub fn has_seen_rest(&self) -> bool {
+        self.at_rest.count() >= LEARNED_FROM / 4.0
     }
 
     /// The variance of one sample's excess. Four imagined samples steady the first real ones.

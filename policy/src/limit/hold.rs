@@ -18,7 +18,7 @@
 use std::time::Duration;
 
 use super::Point;
-use super::baseline::Baseline;
+use super::baseline::{ALIKE, Baseline};
 use super::demand::Demand;
 use super::probe::Finding;
 use crate::time::Moment;
@@ -220,7 +220,9 @@ impl Hold {
         // there is evidence enough.
         let collapsed = at_rest > 0.02 && finding.scatter < at_rest * (-rise).exp().min(0.35);
         let scattered = finding.scatter > (0.4 * at_rest).max(0.05) && rise < MOST_RAISED;
-        if collapsed && rise > 0.3 && !demand.is_within_capacity() {
+        // A gate that started in a queue has no scatter to lose, and must not believe a longer one.
+        let born_queued = !baseline.has_seen_rest() && at_rest < ALIKE && finding.scatter < ALIKE;
+        if (collapsed || born_queued) && rise > 0.3 && !demand.is_within_capacity() {
             Kind::Foreign
         } else if scattered || finding.responded || cause == Cause::Congested {
             Kind::Own

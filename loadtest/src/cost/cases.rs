@@ -1,0 +1,154 @@
+//! The ways through a proxy that are measured.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use tidegate_sim::scenario::DEFAULT_POLICY;
+
+use super::load::Load;
+use crate::launch::Proxy::{self, Envoy, Haproxy, Nginx};
+use crate::launch::Shape;
+
+#[derive(Clone, Copy)]
+pub struct Case {
+    pub name: &'static str,
+    pub shape: Shape,
+    /// Those that have the feature, in a form that is a fair match.
+    pub peers: &'static [Proxy],
+    pub(super) path: &'static str,
+    pub(super) load: Load,
+}
+
+const PLAIN: Shape = Shape::PLAIN;
+
+pub(super) const HTTP1: Case = Case {
+    name: "http1",
+    shape: PLAIN,
+    peers: &[Nginx, Haproxy, Envoy],
+    path: "/items/7",
+    load: Load::Wrk("-c 32 -H X-Tenant:\tacme"),
+};
+
+const NEW_CONNECTIONS: Load = Load::Wrk("-c 32 -H X-Tenant:\tacme -H Connection:\tclose");
+
+const fn case(name: &'static str, shape: Shape, load: Load) -> Case {
+    Case {
+        name,
+        shape,
+        load,
+        ..HTTP1
+    }
+}
+
+const fn body(name: &'static str, path: &'static str, flags: &'static str) -> Case {
+    let shape = Shape {
+        large: true,
+        ..PLAIN
+    };
+    Case {
+        path,
+        ..case(name, shape, Load::H2load(flags))
+    }
+}
+
+const TLS: Shape = Shape { tls: true, ..PLAIN };
+const HTTP2: Shape = Shape {
+    http2: true,
+    ..PLAIN
+};
+const FULL: Shape = Shape {
+    full: true,
+    ..PLAIN
+};
+
+pub const CASES: &[Case] = &[
+    HTTP1,
+    case("http2", HTTP2, Load::H2load("-c 4 -m 8 -n 30000")),
+    case("tls", TLS, HTTP1.load),
+    case("tls-handshakes", TLS, NEW_CONNECTIONS),
+    case("new-connections", PLAIN, NEW_CONNECTIONS),
+    case(
+        "grpc",
+        Shape {
+            grpc: true,
+            ..HTTP2
+        },
+        Load::H2load("-c 4 -m 8 -n 20000 -d call -H content-type:application/grpc -H te:trailers"),
+    ),
+    case(
+        "websocket",
+        Shape {
+            tunnel: true,
+            ..PLAIN
+        },
+        Load::Messages,
+    ),
+    Case {
+        name: "get-1KiB",
+        path: "/bytes/1KiB",
+        ..HTTP1
+    },
+    body("get-64KiB", "/bytes/64KiB", "--h1 -c 8 -n 10000"),
+    body("get-1MiB", "/bytes/1MiB", "--h1 -c 8 -n 1000"),
+    body("get-100MiB", "/bytes/100MiB", "--h1 -c 2 -n 10"),
+    Case {
+        path: "/upload",
+        ..case(
+            "post-1KiB",
+            PLAIN,
+            Load::H2load("--h1 -c 32 -n 20000 -d 1KiB"),
+        )
+    },
+    body("post-1MiB", "/upload", "--h1 -c 8 -n 600 -d 1MiB"),
+    Case {
+        peers: &[Nginx],
+        ..case("refusals", FULL, HTTP1.load)
+    },
+    Case {
+        peers: &[Nginx],
+        ..case("flood", FULL, Load::Wrk("-c 1000 -s tenants.lua"))
+    },
+    case("100000-tenants", PLAIN, Load::Wrk("-c 32 -s tenants.lua")),
+    Case {
+        peers: &[Nginx],
+        path: "/area-4999/items/7",
+        ..case(
+            "5000-routes",
+            Shape {
+                routes: 5000,
+                ..PLAIN
+            },
+            HTTP1.load,
+        )
+    },
+    Case {
+        peers: &[Haproxy, Envoy],
+        ..case(
+            "two-threads",
+            Shape {
+                threads: 2,
+                ..PLAIN
+            },
+            HTTP1.load,
+        )
+    },
+];
+
+impl Case {
+    /// Classes, tenants and a quota that is never spent.
+    pub(super) fn policy(&self, _files: &Path) -> String {
+        let mut routes = String::from("routes:\n");
+        for n in 0..self.shape.routes {
+            let _ = writeln!(
+                routes,
+                "  - {{name: area-{n}, match: {{prefix: /area-{n}}}}}"
+            );
+        }
+        let mut policy = DEFAULT_POLICY.replace("routes:\n", &routes);
+        policy.push_str("quotas: [{scope: tenant, rate: 1000000/s}]\n");
+        if self.shape.full {
+            policy.push_str("capacity: {concurrency: 1, queue: {items: 1}}\n");
+        }
+        policy
+    }
+}

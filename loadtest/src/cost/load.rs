@@ -1,0 +1,111 @@
+//! Sends a case's requests, with clients that we did not write where there is one.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Case, tunnel};
+use crate::launch::output;
+
+/// Flags are split at spaces. A tab is a space within one.
+#[derive(Clone, Copy)]
+pub enum Load {
+    /// For a second.
+    Wrk(&'static str),
+    H2load(&'static str),
+    /// Echoed through WebSockets.
+    Messages,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+struct Replies {
+    served: u64,
+    refused: u64,
+}
+
+impl Case {
+    /// Returns how many requests were answered, all as the case intends.
+    pub(super) fn send(&self, to: SocketAddr, core: u32, files: &Path) -> Result<u64> {
+        let scheme = if self.shape.tls { "https" } else { "http" };
+        let url = format!("{scheme}://{to}{}", self.path);
+        let (summary, read): (_, fn(&str) -> _) = match self.load {
+            Load::Messages => return tunnel::exchange(to, core),
+            Load::Wrk(flags) => (
+                run(&format!("wrk -t 1 -d 1 {flags} {url}"), core, files)?,
+                of_wrk,
+            ),
+            Load::H2load(flags) => (h2load(&format!("{flags} {url}"), core, files)?, of_h2load),
+        };
+        let replies = read(&summary).with_context(|| format!("the client said:\n{summary}"))?;
+        // A refusal is cheap, so it must not pass for work.
+        let (intended, other) = match self.shape.full {
+            true => (replies.refused, replies.served),
+            false => (replies.served, replies.refused),
+        };
+        ensure!(intended > 0 && other == 0, "unintended replies:\n{summary}");
+        Ok(intended)
+    }
+
+    /// Requests a second that the proxy carries at most.
+    pub(super) fn top_rate(to: SocketAddr, core: u32, files: &Path) -> Result<u64> {
+        super::cases::HTTP1.send(to, core, files)
+    }
+}
+
+pub(super) fn h2load(flags: &str, core: u32, files: &Path) -> Result<String> {
+    run(&format!("h2load -H X-Tenant:acme {flags}"), core, files)
+}
+
+fn run(line: &str, core: u32, files: &Path) -> Result<String> {
+    let mut client = Command::new("taskset");
+    client
+        .current_dir(files)
+        .args(["--cpu-list", &core.to_string()]);
+    output(client.args(line.split(' ').map(|word| word.replace('\t', " "))))
+}
+
+fn of_wrk(summary: &str) -> Option<Replies> {
+    let all = number_before(summary, " requests in ")?;
+    let refused = match summary.split_once("Non-2xx or 3xx responses: ") {
+        Some((_, rest)) => rest.lines().next()?.parse().ok()?,
+        None => 0,
+    };
+    Some(Replies {
+        served: all - refused,
+        refused,
+    })
+}
+
+fn of_h2load(summary: &str) -> Option<Replies> {
+    Some(Replies {
+        served: number_before(summary, " succeeded, ")?,
+        refused: number_before(summary, " failed, ")?,
+    })
+}
+
+fn number_before(text: &str, words: &str) -> Option<u64> {
+    text.split_once(words)?
+        .0
+        .split_whitespace()
+        .next_back()?
+        .parse()
+        .ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Replies, of_h2load, of_wrk};
+
+    #[test]
+    fn refusals_do_not_count_as_forwarded_requests() {
+        let replies = |served, refused| Some(Replies { served, refused });
+        let summary = "Running\n  900 requests in 1.00s, 1MB read\n";
+        assert_eq!(of_wrk(summary), replies(900, 0));
+        let refusing = format!("{summary}  Non-2xx or 3xx responses: 100\nRequests/sec: 9\n");
+        assert_eq!(of_wrk(&refusing), replies(800, 100));
+        let summary = "requests: 9 total, 9 started, 9 done, 7 succeeded, 2 failed, 0 errored";
+        assert_eq!(of_h2load(summary), replies(7, 2));
+    }
+}

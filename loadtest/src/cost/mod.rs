@@ -1,0 +1,107 @@
+//! What each way through a proxy costs it, beside the peers.
+
+mod cases;
+mod files;
+pub mod latency;
+mod load;
+mod tunnel;
+mod usage;
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+pub use self::cases::{CASES, Case};
+pub use self::files::Files;
+use self::usage::Usage;
+use crate::launch::{Process, Programs, Proxy, Setup, start_instant};
+
+/// How every case is measured.
+#[derive(clap::Args)]
+pub struct Method {
+    /// Each round measures every proxy once, so that they share any disturbance
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u8).range(1..))]
+    pub rounds: u8,
+    /// The core that the proxy has to itself
+    #[arg(long, default_value_t = 0)]
+    pub proxy_core: u32,
+    /// The core that the clients share with the origin
+    #[arg(long, default_value_t = 1)]
+    pub load_core: u32,
+    #[command(flatten)]
+    pub programs: Programs,
+}
+
+/// One proxy in one case.
+pub struct Cost {
+    pub proxy: Proxy,
+    /// CPU for each request, in each round.
+    pub micros: Vec<f64>,
+    pub start_millis: f64,
+    pub idle_bytes: f64,
+    pub peak_bytes: f64,
+}
+
+impl Method {
+    pub fn measure(&self, case: &Case, proxies: &[Proxy], files: &Files) -> Result<Vec<Cost>> {
+        let files = files.path();
+        // A backend that never answers keeps the one seat taken.
+        let silent = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let origin = start_instant(&self.programs, case.shape, files)?;
+        origin.pin(self.load_core)?;
+        let upstream = match case.shape {
+            shape if shape.full => silent.local_addr()?,
+            shape if shape.tunnel => tunnel::start_echo(self.load_core)?,
+            _ => origin.address,
+        };
+        let policy = case.policy(files);
+        let setup = Setup {
+            programs: &self.programs,
+            upstream,
+            policy: &policy,
+            limits: None,
+            shape: case.shape,
+            files,
+        };
+
+        let mut running = Vec::new();
+        for &proxy in proxies {
+            let process = proxy.start(&setup)?;
+            if case.shape.threads == 1 {
+                process.pin(self.proxy_core)?;
+            }
+            let cost = Cost {
+                proxy,
+                micros: Vec::new(),
+                start_millis: process.started_in.as_secs_f64() * 1e3,
+                idle_bytes: Usage::of(&process)?.resident_bytes,
+                peak_bytes: 0.0,
+            };
+            // Warms it up.
+            self.sample(case, &process, files)?;
+            running.push((process, cost));
+        }
+        for _ in 0..self.rounds {
+            for (process, cost) in &mut running {
+                cost.micros.push(self.sample(case, process, files)?);
+                cost.peak_bytes = Usage::of(process)?.peak_bytes;
+            }
+        }
+        Ok(running.into_iter().map(|(_, cost)| cost).collect())
+    }
+
+    fn sample(&self, case: &Case, proxy: &Process, files: &Path) -> Result<f64> {
+        let before = Usage::of(proxy)?;
+        let requests = (case.send(proxy.address, self.load_core, files))
+            .with_context(|| format!("{} failed, and logged:\n{}", proxy.name, proxy.log()))?;
+        Ok((Usage::of(proxy)?.seconds - before.seconds) * 1e6 / requests as f64)
+    }
+}
+
+/// The least, the median and the greatest.
+pub fn spread(figures: impl IntoIterator<Item = f64>) -> [f64; 3] {
+    let mut figures: Vec<_> = figures.into_iter().collect();
+    figures.sort_by(f64::total_cmp);
+    [0, figures.len() / 2, figures.len() - 1].map(|rank| figures[rank])
+}
