@@ -28,6 +28,8 @@ pub struct Item {
     pub place: u64,
     /// When it was accepted, or last retried by an operator.
     pub since: Moment,
+    /// It is not sent before this.
+    pub due: Moment,
     /// Those that the backend failed.
     pub attempts: u32,
     /// The backend's last answer.
@@ -55,6 +57,8 @@ keywords!(
         AttemptsSpent = "attempts_spent",
         CredentialsRejected = "credentials_rejected",
         Rejected = "rejected",
+        /// The policy no longer sends it to the upstream that it was meant for.
+        Rerouted = "rerouted",
         /// What was read from the disk is not what was written.
         Damaged = "damaged",
     }

@@ -124,6 +124,7 @@ impl Ledger {
             bytes,
             place: self.next_place,
             since: now,
+            due: now,
             attempts: 0,
             status: None,
             dead: None,
@@ -183,6 +184,7 @@ impl Ledger {
                 } else {
                     let pause = backoff(limits, id, item.attempts);
                     next_at = now + pause.max(retry_after.min(MAX_RETRY_AFTER));
+                    item.due = next_at;
                 }
                 self.replace(id, Entry::Stored(item));
             }
@@ -221,6 +223,7 @@ impl Ledger {
         let item = Item {
             place: self.next_place,
             since: now,
+            due: now,
             attempts: 0,
             dead: None,
             ..item.clone()
@@ -312,7 +315,7 @@ impl Ledger {
                 self.waiting.insert(item.place, id);
                 self.lines.insert((item.scope, item.place));
                 if self.is_first(id, item.scope) {
-                    self.give_turn(item.scope, item.since);
+                    self.give_turn(item.scope, item.due);
                 }
             }
         }

@@ -51,10 +51,12 @@ pub fn delivery(route: Arc<str>, verdict: Verdict) {
 
 pub fn dead(cause: Cause, count: usize) {
     if count > 0 {
+        tracing::warn!(count, %cause, "deferred requests became dead letters: see `tidegate deferred list --dead`");
         counter!(DEAD_LETTERS, "cause" => cause.name()).increment(count as u64);
     }
 }
 
 pub fn not_stored(bound: &'static str) {
+    tracing::warn!(bound, "a request could not be deferred");
     counter!(NOT_STORED, "bound" => bound).increment(1);
 }

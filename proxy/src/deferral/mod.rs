@@ -205,6 +205,9 @@ impl Deferral {
             format!("cannot open the store of deferred requests in {folder}: {error}")
         })?;
         meters::describe();
+        if self.control.is_none() {
+            tracing::warn!("without --control, dead letters can be neither retried nor purged");
+        }
         let stored = desk.books.figures.lock().stored;
         tracing::info!(
             stored.waiting,

@@ -33,6 +33,8 @@ pub enum State {
     Stored {
         route: String,
         place: u64,
+        /// In nanoseconds of Unix time.
+        due: u64,
         attempts: u32,
         status: Option<u16>,
         dead: Option<Cause>,
@@ -63,7 +65,12 @@ impl Index {
 
     pub fn open(path: PathBuf) -> Result<(Self, Vec<(u64, Row)>), StoreError> {
         owner_only(&path)?;
-        let load = || open(&path).and_then(|database| Ok((read(&database)?, database)));
+        let load = || {
+            let mut database = open(&path)?;
+            // The spool is erased wherever no row points, so each must be sound.
+            database.check_integrity()?;
+            Ok::<_, redb::Error>((read(&database)?, database))
+        };
         // redb meets some damage, such as a file that was cut short, with a failed assertion.
         let loaded = std::panic::catch_unwind(load);
         let (texts, database) = loaded.or(Err(StoreError::Damaged("its index is damaged")))??;
@@ -81,6 +88,8 @@ impl Index {
         for (key, row) in rows {
             texts.push((*key, row.as_ref().map(serde_json::to_vec).transpose()?));
         }
+        // Writes to a file that was removed succeed, and are lost.
+        self.path.metadata()?;
         let database = self.database.take().map_or_else(|| open(&self.path), Ok)?;
         write(&database, &texts)?;
         self.database = Some(database);
@@ -102,7 +111,9 @@ fn read(database: &Database) -> Result<Vec<(u64, Vec<u8>)>, redb::Error> {
 }
 
 fn write(database: &Database, rows: &[(u64, Option<Vec<u8>>)]) -> Result<(), redb::Error> {
-    let transaction = database.begin_write()?;
+    let mut transaction = database.begin_write()?;
+    // Otherwise damage to the last commit passes for a crash during it, and it is rolled back.
+    transaction.set_two_phase_commit(true);
     let mut table = transaction.open_table(ROWS)?;
     for (key, text) in rows {
         match text {

@@ -147,6 +147,7 @@ impl Store {
                 let state = State::Stored {
                     route: item.route.to_string(),
                     place: item.place,
+                    due: item.due.as_nanos(),
                     attempts: item.attempts,
                     status: item.status,
                     dead: item.dead,
@@ -170,6 +171,7 @@ impl Store {
             State::Stored {
                 route,
                 place,
+                due,
                 attempts,
                 status,
                 dead,
@@ -184,6 +186,7 @@ impl Store {
                     bytes,
                     place,
                     since: at,
+                    due: Moment::from_nanos(due),
                     attempts,
                     status,
                     dead: scope.map_or(Some(Cause::Damaged), |_| dead),
@@ -209,6 +212,8 @@ fn prepare(folder: &Path) -> Result<File, StoreError> {
     if format.is_empty() {
         if !index.exists() {
             Index::create(&index)?;
+        } else if !Index::open(index)?.1.is_empty() {
+            return Err(StoreError::Damaged("its spool is missing or empty"));
         }
         file.write_all_at(FORMAT.as_bytes(), 0)?;
         file.sync_all()?;

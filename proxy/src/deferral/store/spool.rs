@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use serde::{Deserialize, Serialize};
 
@@ -104,6 +104,9 @@ impl Spool {
     }
 
     pub fn write(&mut self, placement: &Placement, bytes: &[u8]) -> io::Result<()> {
+        if self.file.metadata()?.nlink() == 0 {
+            return Err(io::Error::other("its spool was removed"));
+        }
         self.is_synced = false;
         (placement.pieces()).try_for_each(|(at, piece)| self.file.write_all_at(&bytes[piece], at))
     }
