@@ -31,6 +31,9 @@ pub(super) const HTTP1: Case = Case {
 
 const NEW_CONNECTIONS: Load = Load::Wrk("-c 32 -H X-Tenant:\tacme -H Connection:\tclose");
 
+const CALLS: Load =
+    Load::H2load("-c 4 -m 8 -n 10000 -d call -H content-type:application/grpc -H te:trailers");
+
 const fn case(name: &'static str, shape: Shape, load: Load) -> Case {
     Case {
         name,
@@ -67,14 +70,17 @@ pub const CASES: &[Case] = &[
     case("tls", TLS, HTTP1.load),
     case("tls-handshakes", TLS, NEW_CONNECTIONS),
     case("new-connections", PLAIN, NEW_CONNECTIONS),
-    case(
-        "grpc",
-        Shape {
-            grpc: true,
-            ..HTTP2
-        },
-        Load::H2load("-c 4 -m 8 -n 20000 -d call -H content-type:application/grpc -H te:trailers"),
-    ),
+    Case {
+        path: "/upload",
+        ..case(
+            "grpc",
+            Shape {
+                grpc: true,
+                ..HTTP2
+            },
+            CALLS,
+        )
+    },
     case(
         "websocket",
         Shape {

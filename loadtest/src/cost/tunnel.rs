@@ -9,6 +9,9 @@ use anyhow::{Result, anyhow, ensure};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 const UPGRADE: &str = "Connection: Upgrade\r\nUpgrade: websocket\r\n";
+/// HAProxy checks that the second is the hash of the first.
+const KEY: &str = "Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n";
+const ACCEPT: &str = "Sec-WebSocket-Accept: ICX+Yqv66kxgM0FcWaLWlFLwTAI=\r\n";
 const SOCKETS: usize = 32;
 const MESSAGES_EACH: usize = 1000;
 
@@ -34,7 +37,9 @@ pub fn start_echo(core: u32) -> Result<SocketAddr> {
 fn echo(mut stream: TcpStream, core: u32) -> io::Result<()> {
     stay_on(core)?;
     read_head(&stream)?;
-    stream.write_all(format!("HTTP/1.1 101 Switching Protocols\r\n{UPGRADE}\r\n").as_bytes())?;
+    stream.write_all(
+        format!("HTTP/1.1 101 Switching Protocols\r\n{UPGRADE}{ACCEPT}\r\n").as_bytes(),
+    )?;
     let mut frame = FRAME;
     loop {
         stream.read_exact(&mut frame)?;
@@ -63,9 +68,8 @@ pub fn exchange(to: SocketAddr, core: u32) -> Result<u64> {
 fn open(to: SocketAddr) -> Result<TcpStream> {
     let mut socket = TcpStream::connect(to)?;
     socket.set_read_timeout(Some(Duration::from_secs(10)))?;
-    let key = "Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n";
     socket
-        .write_all(format!("GET /chat HTTP/1.1\r\nHost: {to}\r\n{UPGRADE}{key}\r\n").as_bytes())?;
+        .write_all(format!("GET /chat HTTP/1.1\r\nHost: {to}\r\n{UPGRADE}{KEY}\r\n").as_bytes())?;
     let head = read_head(&socket)?;
     ensure!(head.starts_with("HTTP/1.1 101"), "no upgrade:\n{head}");
     Ok(socket)
