@@ -97,7 +97,8 @@ fn footprint_row(case: &Case, cost: &Cost) -> Vec<String> {
     vec![
         case.name.into(),
         cost.proxy.name().into(),
-        format!("{:.0}", cost.start_millis),
+        cost.start_millis
+            .map_or(String::new(), |millis| format!("{millis:.0}")),
         mebibytes(cost.idle_bytes),
         mebibytes(cost.peak_bytes),
     ]

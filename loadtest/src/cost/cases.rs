@@ -68,7 +68,7 @@ pub const CASES: &[Case] = &[
     HTTP1,
     case("http2", HTTP2, Load::H2load("-c 4 -m 8 -n 30000")),
     case("tls", TLS, HTTP1.load),
-    case("tls-handshakes", TLS, NEW_CONNECTIONS),
+    case("tls-handshakes", TLS, Load::Handshakes),
     case("new-connections", PLAIN, NEW_CONNECTIONS),
     Case {
         path: "/upload",

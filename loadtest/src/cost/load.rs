@@ -1,13 +1,14 @@
 //! Sends a case's requests, with clients that we did not write where there is one.
 
-use std::net::SocketAddr;
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
 use super::{Case, tunnel};
-use crate::launch::output;
+use crate::launch::{Process, output};
 
 /// Flags are split at spaces. A tab is a space within one.
 #[derive(Clone, Copy)]
@@ -15,6 +16,8 @@ pub enum Load {
     /// For a second.
     Wrk(&'static str),
     H2load(&'static str),
+    /// Full ones, with one request each, from OpenSSL.
+    Handshakes,
     /// Echoed through WebSockets.
     Messages,
 }
@@ -36,6 +39,13 @@ impl Case {
                 run(&format!("wrk -t 1 -d 1 {flags} {url}"), core, files)?,
                 of_wrk,
             ),
+            Load::Handshakes => {
+                let line = format!(
+                    "openssl s_time -new -time 1 -connect {to} -www {}",
+                    self.path
+                );
+                (run(&line, core, files)?, of_openssl)
+            }
             Load::H2load(flags) => (h2load(&format!("{flags} {url}"), core, files)?, of_h2load),
         };
         let replies = read(&summary).with_context(|| format!("the client said:\n{summary}"))?;
@@ -46,6 +56,18 @@ impl Case {
         };
         ensure!(intended > 0 && other == 0, "unintended replies:\n{summary}");
         Ok(intended)
+    }
+
+    /// The milliseconds since its launch, where plain HTTP/1 gets a reply.
+    pub(super) fn first_reply(&self, proxy: &Process) -> Result<Option<f64>> {
+        let shape = self.shape;
+        if shape.tls || shape.http2 || shape.full || shape.tunnel {
+            return Ok(None);
+        }
+        let mut socket = TcpStream::connect(proxy.address)?;
+        socket.write_all(b"GET / HTTP/1.1\r\nHost: shop\r\n\r\n")?;
+        socket.read_exact(&mut [0])?;
+        Ok(Some(proxy.began.elapsed().as_secs_f64() * 1e3))
     }
 
     /// Requests a second that the proxy carries at most.
@@ -83,6 +105,11 @@ fn of_h2load(summary: &str) -> Option<Replies> {
         served: number_before(summary, " succeeded, ")?,
         refused: number_before(summary, " failed, ")?,
     })
+}
+
+fn of_openssl(summary: &str) -> Option<Replies> {
+    let served = number_before(summary, " connections in ")?;
+    Some(Replies { served, refused: 0 })
 }
 
 fn number_before(text: &str, words: &str) -> Option<u64> {

@@ -38,7 +38,8 @@ pub struct Cost {
     pub proxy: Proxy,
     /// CPU for each request, in each round.
     pub micros: Vec<f64>,
-    pub start_millis: f64,
+    /// From its launch to its first reply.
+    pub start_millis: Option<f64>,
     pub idle_bytes: f64,
     pub peak_bytes: f64,
 }
@@ -68,13 +69,14 @@ impl Method {
         let mut running = Vec::new();
         for &proxy in proxies {
             let process = proxy.start(&setup)?;
+            let start_millis = case.first_reply(&process)?;
             if case.shape.threads == 1 {
                 process.pin(self.proxy_core)?;
             }
             let cost = Cost {
                 proxy,
                 micros: Vec::new(),
-                start_millis: process.started_in.as_secs_f64() * 1e3,
+                start_millis,
                 idle_bytes: Usage::of(&process)?.resident_bytes,
                 peak_bytes: 0.0,
             };

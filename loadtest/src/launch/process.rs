@@ -18,8 +18,7 @@ const POLL: Duration = Duration::from_millis(1);
 pub struct Process {
     pub address: SocketAddr,
     pub name: String,
-    /// Until it listened.
-    pub started_in: Duration,
+    pub began: Instant,
     child: Child,
     folder: TempDir,
 }
@@ -43,7 +42,7 @@ impl Process {
         let mut process = Self {
             address,
             name,
-            started_in: Duration::ZERO,
+            began,
             child,
             folder,
         };
@@ -58,7 +57,6 @@ impl Process {
             );
             sleep(POLL);
         }
-        process.started_in = began.elapsed();
         Ok(process)
     }
 
