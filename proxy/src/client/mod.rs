@@ -18,6 +18,7 @@ use tokio::time::Instant;
 use self::pace::Pace;
 use self::problem::Problem;
 use crate::clock::Alarm;
+use crate::transport::batch;
 use crate::transport::fields::{self, Emit};
 use crate::transport::{Body, Frame, Side};
 
@@ -216,6 +217,9 @@ pub async fn deliver_unless(
     alarm: &mut Alarm,
     are_waiting: impl Fn() -> bool,
 ) {
+    if client.backlog() > 0 {
+        batch::others_first().await;
+    }
     let (mut pace, mut backlog, mut moved_at) = (Pace::new(), client.backlog(), None);
     let delivered = poll_fn(|cx| {
         if let Poll::Ready(flushed) = client.poll_flush(cx) {

@@ -8,6 +8,7 @@ use super::{Connection, Door};
 use crate::client::http1::Http1Client;
 use crate::clock::Alarm;
 use crate::request;
+use crate::transport::batch;
 use crate::transport::wire::Wire;
 
 pub async fn serve(door: &Door, connection: &Connection, wire: Wire, mut alarm: Alarm) {
@@ -22,6 +23,7 @@ pub async fn serve(door: &Door, connection: &Connection, wire: Wire, mut alarm: 
         {
             break;
         }
+        batch::others_first().await;
         // Boxed, so that an idle connection does not carry a request's state.
         Box::pin(serve_one(door, connection, &mut client, &mut alarm)).await;
     }

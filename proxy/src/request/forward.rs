@@ -15,6 +15,7 @@ use super::seat::Seat;
 use crate::client::Client;
 use crate::client::problem::Problem;
 use crate::clock::Alarm;
+use crate::transport::batch;
 use crate::upstream::address::{Address, NoStart};
 use crate::upstream::backend::{Backend, NoHead};
 use crate::upstream::outbound::Outbound;
@@ -61,6 +62,9 @@ impl<C: Client> Forward<'_, '_, C> {
             let (problem, next) = match started {
                 Ok(mut backend) => {
                     self.seat.address = Some(Arc::clone(&address));
+                    if backend.backlog() > 0 {
+                        batch::others_first().await;
+                    }
                     match self.relay(&mut *backend).await {
                         Ending::Complete => {
                             backend.recycle();

@@ -1,5 +1,6 @@
 //! What both sides of the proxy share: sockets, and HTTP bodies moving over them.
 
+pub mod batch;
 pub mod fields;
 pub mod http1;
 pub mod http2;

@@ -97,6 +97,12 @@ impl Backend for Http1Backend {
     fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<(&ResponseHeader, Body), NoHead>> {
         let session = self.session.as_mut().ok_or(NOT_HTTP1)?;
         let wire = self.writer.wire();
+        let has_nothing = wire.head_allowance() == Some(MAX_HEAD_BYTES);
+        if has_nothing && wire.with_unread(|unread| unread.is_empty()) {
+            // The parser allocates before it reads, so it is called only when there is news. It
+            // meets the end of the stream itself.
+            let _ = ready!(wire.poll_fill(cx));
+        }
         if ready!(http1::poll_session(cx, session.read_response())).is_err() {
             if wire.head_allowance() != Some(MAX_HEAD_BYTES) {
                 return Poll::Ready(Err(NOT_HTTP1));
