@@ -119,6 +119,15 @@ fn by_default_failures_are_retried_for_half_an_hour_and_lack_of_room_is_none() {
 }
 
 #[test]
+fn a_restart_does_not_cut_a_backoff_short() {
+    let mut books = Books::new("backoff: 1h");
+    let id = books.accept(1, "a").unwrap();
+    books.wave(Verdict::UNANSWERED);
+    let restored = Ledger::restore([(id, books.ledger.get(id).unwrap().clone())]);
+    assert!(restored.next_due(&books.limits) >= Some(books.now + Duration::from_secs(3600)));
+}
+
+#[test]
 fn receipts_are_bounded_in_number_and_age() {
     let mut books = Books::new("items: 2, age: 1h");
     let ids = [(); 3].map(|()| {

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use http::{HeaderValue, Version, header};
 use pingora_http::RequestHeader;
 use serde::{Deserialize, Serialize};
+use tidegate_policy::class::Class;
 use tidegate_policy::deferral::Id;
 use tidegate_policy::scope::{Scope, ScopeKind};
 
@@ -16,6 +17,7 @@ use crate::client::Request;
 use crate::request::Origin;
 use crate::transport::{Body, Frame, fields};
 
+const PROTECTED: &str = "!";
 const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
 
 #[derive(Deserialize, Serialize)]
@@ -23,6 +25,8 @@ pub struct Record<'a> {
     /// From [`scope_name`].
     #[serde(with = "serde_bytes")]
     pub scope: &'a [u8],
+    /// Its credentials are for this upstream alone.
+    pub upstream: &'a str,
     pub peer: IpAddr,
     pub tls: bool,
     is_http2: bool,
@@ -44,18 +48,22 @@ struct Field<'a> {
     value: &'a [u8],
 }
 
-/// Unlike a flow, this is the same after a restart.
-pub fn scope_name(scope: &Scope<'_>) -> Vec<u8> {
-    let kind = scope.kind().name().as_bytes();
+/// Names the line in which a request waits. Unlike a flow, it is the same after a restart.
+///
+/// Protected work has a line of its own, since the rest may be shed for hours.
+pub fn scope_name(scope: &Scope<'_>, class: Class) -> Vec<u8> {
+    let mark = if class.is_protected() { PROTECTED } else { "" };
+    let (mark, kind) = (mark.as_bytes(), scope.kind().name().as_bytes());
     match scope {
-        Scope::Named(_, name) => [kind, b" ", name].concat(),
-        Scope::Anonymous(network) => [kind, b" ", network.to_string().as_bytes()].concat(),
+        Scope::Named(_, name) => [mark, kind, b" ", name].concat(),
+        Scope::Anonymous(network) => [mark, kind, b" ", network.to_string().as_bytes()].concat(),
     }
 }
 
 impl<'a> Record<'a> {
     pub fn new(
         scope: &'a [u8],
+        upstream: &'a str,
         origin: &Origin,
         request: &'a Request,
         body: &'a [u8],
@@ -88,6 +96,7 @@ impl<'a> Record<'a> {
         });
         Self {
             scope,
+            upstream,
             peer: origin.peer,
             tls: origin.tls,
             is_http2: head.version == Version::HTTP_2,
@@ -111,7 +120,11 @@ impl<'a> Record<'a> {
     /// The inverse of [`scope_name`]. `None` for an anonymous request.
     pub fn named_scope(&self) -> Option<(ScopeKind, &'a [u8])> {
         let (kind, name) = self.scope.split_at(memchr::memchr(b' ', self.scope)?);
-        let kind = str::from_utf8(kind).ok()?.parse().ok()?;
+        let kind = str::from_utf8(kind)
+            .ok()?
+            .trim_start_matches(PROTECTED)
+            .parse()
+            .ok()?;
         (kind != ScopeKind::Anonymous).then_some((kind, name.get(1..)?))
     }
 
@@ -132,8 +145,10 @@ impl<'a> Record<'a> {
             head.append_header(Bytes::copy_from_slice(name), value)
                 .ok()?;
         }
-        if !head.headers.contains_key(IDEMPOTENCY_KEY) {
-            head.append_header(IDEMPOTENCY_KEY, id.to_string()).ok()?;
+        // The client has had its answer, so its deadline is no longer one.
+        head.remove_header(&fields::GRPC_TIMEOUT);
+        if (head.headers.get(IDEMPOTENCY_KEY)).is_none_or(HeaderValue::is_empty) {
+            head.insert_header(IDEMPOTENCY_KEY, id.to_string()).ok()?;
         }
         let body = match self.body.len() {
             _ if self.is_chunked => Body::Streamed,

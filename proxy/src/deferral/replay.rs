@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use tidegate_policy::deferral::{Cause, Id, Verdict};
 
+use super::REROUTED;
 use super::record::Record;
 use crate::client::problem::Problem;
 use crate::client::{Client, Head};
@@ -28,6 +29,7 @@ pub async fn deliver(service: Arc<Service>, id: Id, bytes: Bytes) -> Verdict {
     };
     let mut origin = Origin::new(record.peer, record.tls, &service.trusted_proxies);
     origin.known = Known::Stored(record.named_scope().map(|(kind, name)| (kind, name.into())));
+    origin.stored_for = Some(record.upstream.into());
     let mut client = StoredClient {
         frames: record.frames(&bytes).into_iter(),
         answer: None,
@@ -36,6 +38,7 @@ pub async fn deliver(service: Arc<Service>, id: Id, bytes: Bytes) -> Verdict {
     let mut alarm = Alarm::default();
     match request::live(&service, &origin, None, &mut client, &request, &mut alarm).await {
         Some(Problem::Refused(_) | Problem::UpstreamUnreachable) => Verdict::NoRoom,
+        Some(REROUTED) => Verdict::Dead(Cause::Rerouted, None),
         Some(Problem::Malformed(_)) => Verdict::Dead(Cause::Rejected, None),
         Some(_) => Verdict::UNANSWERED,
         None => (client.answer).map_or(Verdict::UNANSWERED, |(verdict, _)| verdict),

@@ -28,7 +28,7 @@ impl<'a, C: Client> Life<'a, C> {
         intake: &mut Intake<'a>,
     ) -> Result<(), Problem> {
         let (service, limits) = (self.service, self.in_force.policy.deferral());
-        let scope = scope_name(&self.classified.scope);
+        let scope = scope_name(&self.classified.scope, self.classified.class);
         let problem = if !limits.overtake && service.deferral.has_waiting(&scope).await {
             let spent = service.engine.spend_quota(self.classified);
             spent.map_err(Problem::Refused)?;
@@ -48,7 +48,15 @@ impl<'a, C: Client> Life<'a, C> {
             meters::not_stored("body");
             return Err(problem);
         };
-        let record = Record::new(&scope, self.origin, self.request, &intake.data, end);
+        let upstream = &self.in_force.upstream(self.classified.route).name;
+        let record = Record::new(
+            &scope,
+            upstream,
+            self.origin,
+            self.request,
+            &intake.data,
+            end,
+        );
         let keep = Call::Keep {
             route: self.classified.route.name.clone(),
             record: record.encode().ok_or(problem)?,

@@ -11,10 +11,10 @@ use crate::transport::fields;
 use crate::upstream::outbound::emit_brownout;
 
 impl<'a, C: Client> Life<'a, C> {
-    /// A probe must see the backend as it is.
+    /// A probe must see the backend as it is, and a stored request must reach it as it was sent.
     fn steps(&self) -> Option<&'a Degrades> {
         Some(&self.classified.route.degrade)
-            .filter(|steps| !steps.0.is_empty() && !self.classified.health)
+            .filter(|steps| !steps.0.is_empty() && !self.classified.health && !self.is_replay())
     }
 
     /// A fixed response would tell the client that a write had happened, so a route must ask for

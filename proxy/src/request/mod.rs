@@ -41,6 +41,7 @@ use crate::client::rate_limit::RateLimit;
 use crate::client::{self, Client, Request};
 use crate::clock::Alarm;
 use crate::credentials::Proofs;
+use crate::deferral::REROUTED;
 use crate::listen::Connection;
 use crate::listen::roster::Member;
 use crate::service::{InForce, Service};
@@ -192,9 +193,18 @@ impl<'a, C: Client> Life<'a, C> {
             return self.finish_answer().await;
         }
         let upstream = self.in_force.upstream(route);
+        if (self.origin.stored_for.as_deref()).is_some_and(|name| name != &*upstream.name) {
+            return Err(REROUTED);
+        }
         let mut throttle = Throttle::new(&service.engine, &upstream.name, self.classified.class);
         if !intake.data.is_empty() {
-            self.pay_for(intake, &mut throttle).await?;
+            let paid = self.pay_for(intake, &mut throttle).await;
+            if paid.is_err() && !self.is_replay() {
+                // As for any other lack of room, or deferral would take it in for free.
+                let spent = service.engine.spend_quota(self.classified);
+                spent.map_err(Problem::Refused)?;
+            }
+            paid?;
         }
         let admission = self.admit(intake, time_given).await;
         // A flow that overflows is browned out alone, whatever the level is for others.

@@ -24,6 +24,8 @@ pub struct Origin {
     pub via_trusted_proxy: bool,
     pub tls: bool,
     pub known: Known,
+    /// The upstream that a deferred request was meant for.
+    pub stored_for: Option<Box<str>>,
 }
 
 impl Origin {
@@ -34,6 +36,7 @@ impl Origin {
             via_trusted_proxy: trusted.contains(peer),
             tls,
             known: Known::Nothing,
+            stored_for: None,
         }
     }
 

@@ -72,6 +72,7 @@ impl Outbound<'_> {
         let spellings = head.case_header_iter().map(|(name, _)| name.as_slice());
         let is_kept = |name: &HeaderName| {
             name.as_str().starts_with("x-forwarded-")
+                || name == "idempotency-key"
                 || self.policy.scope_headers().any(|scope| scope == name)
         };
         let mut cookies = Vec::new();

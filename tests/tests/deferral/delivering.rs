@@ -81,6 +81,21 @@ async fn chunks_trailers_and_the_clients_own_key_are_kept() {
 }
 
 #[tokio::test]
+async fn a_client_cannot_spoil_its_key_or_its_delivery() {
+    let site = Site::new("").await;
+    let spoilers = [
+        ("idempotency-key", ""),
+        ("connection", "idempotency-key"),
+        ("grpc-timeout", "5S"),
+    ];
+    let id = site.gate.send("POST /outbox", &spoilers).await.json()["id"].take();
+    site.backend.come_up(&[]);
+    let seen = &site.backend.until_seen(1).await[0];
+    assert_eq!(id, seen.header("idempotency-key"));
+    assert!(!seen.headers.contains_key("grpc-timeout"));
+}
+
+#[tokio::test]
 async fn a_failing_request_holds_up_its_own_scope_alone() {
     for (overtake, status) in [(false, 202), (true, 201)] {
         let site = Site::new(&format!("deferral: {{backoff: 1h, overtake: {overtake}}}")).await;

@@ -138,14 +138,21 @@ async fn a_damaged_request_is_never_sent_and_the_others_are() {
 #[tokio::test]
 async fn a_store_that_cannot_be_read_stops_the_start_and_is_left_as_it_is() {
     let mut site = Site::new("").await;
-    site.defer("acme", "kept").await;
+    let id = site.defer("acme", "kept").await;
     site.kill().await;
     let [spool, index] = ["spool", "index"].map(|name| site.state().join("deferred").join(name));
     let (requests, rows) = (fs::read(&spool).unwrap(), fs::read(&index).unwrap());
     let later = [b"tidegate-deferred v2", &requests[20..]].concat();
+    let mut flipped = rows.clone();
+    let id_at = rows.windows(32).position(|text| text == id.as_bytes());
+    flipped[id_at.unwrap()] ^= 1;
+    fs::remove_file(&spool).unwrap();
+    let log = site.try_start().await.unwrap_err();
+    assert!(log.contains("spool is missing"), "{log}");
     for (file, bytes, said) in [
         (&spool, Some(&later[..]), "a later release"),
         (&index, None, "index is missing"),
+        (&index, Some(&flipped[..]), "its index"),
         (&index, Some(&[7; 9000][..]), "its index"),
         (&index, Some(&[][..]), "its index"),
         (&index, Some(&rows[..rows.len() / 2]), "its index"),
@@ -161,6 +168,15 @@ async fn a_store_that_cannot_be_read_stops_the_start_and_is_left_as_it_is() {
     }
     site.try_start().await.unwrap();
     assert_eq!(site.gate.status().await["deferral"]["waiting"], 1);
+}
+
+#[tokio::test]
+async fn a_store_that_was_removed_accepts_nothing() {
+    for name in ["spool", "index"] {
+        let site = Site::new("").await;
+        fs::remove_file(site.state().join("deferred").join(name)).unwrap();
+        assert_eq!(site.post("acme", "lost").await.status, 503);
+    }
 }
 
 #[tokio::test]

@@ -7,4 +7,5 @@ mod crashes;
 mod delivering;
 mod disk;
 mod operating;
+mod policy_changes;
 mod site;
