@@ -23,7 +23,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let files = Files::new()?;
+    let files = Files::new(&args.method.programs)?;
     let (mut cpu, mut footprints) = (Vec::new(), Vec::new());
     for case in CASES.iter().filter(|case| args.wants(case.name)) {
         eprintln!("measuring {}", case.name);

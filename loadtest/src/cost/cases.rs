@@ -1,8 +1,10 @@
 //! The ways through a proxy that are measured.
 
 use std::fmt::Write;
+use std::fs;
 use std::path::Path;
 
+use anyhow::Result;
 use tidegate_sim::scenario::DEFAULT_POLICY;
 
 use super::load::Load;
@@ -114,6 +116,25 @@ pub const CASES: &[Case] = &[
         peers: &[Nginx],
         ..case("flood", FULL, Load::Wrk("-c 1000 -s tenants.lua"))
     },
+    Case {
+        peers: &[Haproxy, Envoy],
+        ..case(
+            "jwt",
+            Shape { jwt: true, ..PLAIN },
+            Load::Wrk("-c 32 -s jwt.lua"),
+        )
+    },
+    Case {
+        peers: &[],
+        ..case(
+            "token",
+            Shape {
+                token: true,
+                ..PLAIN
+            },
+            Load::Wrk("-c 32 -s token.lua"),
+        )
+    },
     case("100000-tenants", PLAIN, Load::Wrk("-c 32 -s tenants.lua")),
     Case {
         peers: &[Nginx],
@@ -142,7 +163,7 @@ pub const CASES: &[Case] = &[
 
 impl Case {
     /// Classes, tenants and a quota that is never spent.
-    pub(super) fn policy(&self, _files: &Path) -> String {
+    pub(super) fn policy(&self, files: &Path) -> Result<String> {
         let mut routes = String::from("routes:\n");
         for n in 0..self.shape.routes {
             let _ = writeln!(
@@ -150,11 +171,30 @@ impl Case {
                 "  - {{name: area-{n}, match: {{prefix: /area-{n}}}}}"
             );
         }
+        if self.shape.token {
+            routes
+                .push_str("  - {name: items, match: {prefix: /items}, tokens: {accept: signed}}\n");
+        }
         let mut policy = DEFAULT_POLICY.replace("routes:\n", &routes);
         policy.push_str("quotas: [{scope: tenant, rate: 1000000/s}]\n");
         if self.shape.full {
             policy.push_str("capacity: {concurrency: 1, queue: {items: 1}}\n");
         }
-        policy
+        if self.shape.jwt {
+            policy = policy.replace(
+                "{header: X-Tenant, from: [127.0.0.0/8]}",
+                "{jwt: {claim: org, issuer: bench}}",
+            );
+            // A token that was not verified must not pass for one that was.
+            policy = policy.replace(
+                "routes:\n",
+                "routes:\n  - {name: items, match: {prefix: /items}, require_scope: tenant}\n",
+            );
+        }
+        if self.shape.token {
+            let key = fs::read_to_string(files.join("token.pub.pem"))?;
+            let _ = writeln!(policy, "tokens: {{keys: [{key:?}], max_lifetime: 1h}}");
+        }
+        Ok(policy)
     }
 }

@@ -26,7 +26,7 @@ pub fn measure(method: &Method, proxies: &[Proxy], files: &Files) -> Result<Late
     let setup = Setup {
         programs: &method.programs,
         upstream: origin.address,
-        policy: &HTTP1.policy(files),
+        policy: &HTTP1.policy(files)?,
         limits: None,
         shape: HTTP1.shape,
         files,

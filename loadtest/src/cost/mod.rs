@@ -56,7 +56,7 @@ impl Method {
             shape if shape.tunnel => tunnel::start_echo(self.load_core)?,
             _ => origin.address,
         };
-        let policy = case.policy(files);
+        let policy = case.policy(files)?;
         let setup = Setup {
             programs: &self.programs,
             upstream,

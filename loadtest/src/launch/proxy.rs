@@ -60,6 +60,9 @@ pub struct Shape {
     pub large: bool,
     /// There is room for one request, and the rest are refused.
     pub full: bool,
+    /// Requests carry a JWT, or an admission token.
+    pub jwt: bool,
+    pub token: bool,
     /// Beyond the usual ones.
     pub routes: u32,
     pub threads: u8,
@@ -73,6 +76,8 @@ impl Shape {
         tunnel: false,
         large: false,
         full: false,
+        jwt: false,
+        token: false,
         routes: 0,
         threads: 1,
     };
@@ -203,6 +208,9 @@ fn tidegate(setup: &Setup, folder: &Path, listen: SocketAddr) -> Result<Command>
         command
             .arg("--tls-key")
             .arg(setup.files.join("tls.pem.key"));
+    }
+    if setup.shape.jwt {
+        command.arg("--jwks").arg(setup.files.join("jwks.json"));
     }
     let scheme = if setup.shape.grpc { "h2c" } else { "http" };
     command.arg("--listen").arg(listen.to_string());

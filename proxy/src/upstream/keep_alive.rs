@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 /// Covers the time that a request takes to reach the backend.
 const MARGIN: Duration = Duration::from_millis(10);
-/// How long a connection is watched when nothing is known yet.
+/// How much longer a connection is watched when its age is not known to be safe.
 pub const TRIAL: Duration = Duration::from_millis(20);
 /// Servers close idle connections at no fixed age under load, and the shortest common setting is
 /// two seconds.
@@ -40,8 +40,9 @@ impl KeepAlive {
         !self.is_distrusted(now) && age + MARGIN <= self.seen_open_at
     }
 
-    pub fn needs_trial(&self, now: Instant) -> bool {
-        !self.is_distrusted(now) && self.seen_open_at < TRIAL
+    /// Whether watching a connection that was too old could make its age safe.
+    pub fn needs_trial(&self, now: Instant, age: Duration) -> bool {
+        !self.is_distrusted(now) && age + MARGIN <= OLDEST
     }
 
     fn is_distrusted(&self, now: Instant) -> bool {
@@ -56,10 +57,11 @@ mod tests {
     #[test]
     fn only_ages_well_within_those_seen_open_are_safe() {
         let (mut backend, now, ms) = (KeepAlive::default(), Instant::now(), Duration::from_millis);
-        assert!(!backend.is_safe(now, ms(0)) && backend.needs_trial(now));
+        assert!(!backend.is_safe(now, ms(0)) && backend.needs_trial(now, ms(0)));
         backend.observe(now, ms(95), true);
         backend.observe(now, ms(250), false);
         assert!(backend.is_safe(now, ms(85)) && !backend.is_safe(now, ms(95)));
+        assert!(backend.needs_trial(now, ms(95)) && !backend.needs_trial(now, OLDEST));
         backend.observe(now, ms(60), false);
         backend.observe(now, ms(95), true);
         assert!(!backend.is_safe(now, ms(0)) && backend.is_safe(now + DISTRUST, ms(0)));

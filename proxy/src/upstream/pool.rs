@@ -41,7 +41,7 @@ impl Pool {
             match (is_open, is_safe) {
                 (false, _) => continue,
                 (true, true) => return Some(wire),
-                (true, false) if connections.keep_alive.needs_trial(now) => {
+                (true, false) if connections.keep_alive.needs_trial(now, now - since) => {
                     self.try_out(wire, since)
                 }
                 // Closing this one frees the backend's thread for the new connection.
@@ -56,7 +56,7 @@ impl Pool {
     fn try_out(&self, wire: Wire, since: Instant) {
         let pool = self.clone();
         tokio::spawn(async move {
-            tokio::time::sleep_until(since + keep_alive::TRIAL).await;
+            tokio::time::sleep(keep_alive::TRIAL).await;
             let now = Instant::now();
             pool.0
                 .lock()

@@ -35,9 +35,10 @@ impl Authority {
     fn issue(&self, file: &str, name: &str) -> Identity {
         let key = KeyPair::generate().unwrap();
         let mut params = CertificateParams::default();
-        params.subject_alt_names = vec![match name.contains("://") {
-            true => SanType::URI(name.try_into().unwrap()),
-            false => SanType::DnsName(name.try_into().unwrap()),
+        params.subject_alt_names = vec![match name.parse() {
+            Ok(address) => SanType::IpAddress(address),
+            Err(_) if name.contains("://") => SanType::URI(name.try_into().unwrap()),
+            Err(_) => SanType::DnsName(name.try_into().unwrap()),
         }];
         let certificate = params.signed_by(&key, &self.issuer).unwrap();
         let path = self.folder.path().join(file);
