@@ -32,13 +32,14 @@ soak: $(PYTHON_TOOLS)/pytest $(if $(TIDEGATE_BINARY),,build) ## Floods, reloads 
 	@scripts/need gunicorn:gunicorn prlimit:util-linux
 	$(PYTHON_TOOLS)/pytest -s tests/interop/soak.py
 
-lint: setup $(PYTHON_TOOLS)/pytest ## rustfmt, clippy, ruff, mypy, shellcheck, ESLint and tsc
-	@scripts/need shellcheck:shellcheck eslint:eslint tsc:node-typescript
+lint: setup $(PYTHON_TOOLS)/pytest ## rustfmt, clippy, ruff, mypy, luacheck, shellcheck, ESLint and tsc
+	@scripts/need luacheck:lua-check shellcheck:shellcheck eslint:eslint tsc:node-typescript
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	$(PYTHON_TOOLS)/ruff format --check .
 	$(PYTHON_TOOLS)/ruff check .
 	$(PYTHON_TOOLS)/mypy --strict $$(git ls-files '*.py' | grep -v '^tests/')
+	luacheck --quiet --std lua51 --read-globals redis KEYS ARGV -- proxy/src/fleet/settle.lua
 	shellcheck .ci/run scripts/*
 	NODE_PATH=/usr/share/nodejs eslint --format unix proxy/src/admin/dashboard
 	tsc --project proxy/src/admin/dashboard/jsconfig.json

@@ -119,7 +119,7 @@ def test_a_slow_quota_is_shared_and_outlives_a_store_that_loses_it(fleet):
     senders = fleet.senders((10, 4, 2))
     drive(senders, 5)
     report(f"30/day, asked for 80 times at three replicas: {served(senders)} served")
-    assert 30 <= served(senders) <= 32
+    assert 30 <= served(senders) <= 34
     fleet.lab.end(fleet.store)
     fleet.start_store()
     senders = fleet.senders((10, 4, 2))

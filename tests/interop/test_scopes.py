@@ -1,7 +1,11 @@
-"""Fairness between scopes over real sockets, and the memory that their names take."""
+"""Scopes over real sockets: fairness, the memory that names take, and another signer's JWT."""
 
+import base64
+import json
 import os
 import re
+import time
+import urllib.request
 
 import pytest
 from conftest import free_port, report, run
@@ -25,14 +29,14 @@ def test_one_sender_at_fifty_times_its_share_leaves_the_others_whole(lab, floode
     lab.gunicorn(backend, "--threads", "2")
     policy = SCOPES + "capacity: {concurrency: 2}"
     gate = lab.gate(backend, "--trusted-proxies", "127.0.0.1", policy=policy)
-    flood = Sender(gate.port, 50 * SHARE, f"{flooder}\r\n", "/work")
+    flood = Sender(gate.port, 55 * SHARE, f"{flooder}\r\n", "/work")
     others = [Sender(gate.port, SHARE / 2, f"{name}\r\n", "/work") for name in OTHERS]
     drive([flood, *others], 15)
 
     offered = (flood.count() - flood.count(status=0)) / 15 / SHARE
     least = min(other.count(status=200) / other.count() for other in others)
     report(f"beside {flooder} at {offered:.1f} times its share, the worst success is {least:.2%}")
-    assert offered > 45 and flood.count(status=503) > flood.count() * 0.8
+    assert offered >= 50 and flood.count(status=503) > flood.count() * 0.8
     assert least >= 0.99
 
 
@@ -67,3 +71,29 @@ def test_ten_times_the_names_take_the_same_memory(lab):
         peaks.append(gate.peak_resident_mib())
         report(f"{sent} names: a peak of {peaks[-1]:.1f} MiB")
     assert peaks[1] < peaks[0] + 8
+
+
+def encode(data):
+    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+
+
+def test_a_token_from_openssl_is_verified_with_keys_from_an_https_url(lab):
+    lab.certificate()
+    modulus = run("openssl", "rsa", "-in", "tls.key", "-noout", "-modulus", cwd=lab.folder)
+    key = {"kty": "RSA", "e": "AQAB", "n": encode(bytes.fromhex(modulus.decode().split("=")[1]))}
+    lab.folder.joinpath("keys").write_text(json.dumps({"keys": [key]}))
+    backend, provider = free_port(), free_port()
+    tls = f"listen 127.0.0.1:{provider} ssl; ssl_certificate tls.pem; ssl_certificate_key tls.key;"
+    lab.nginx(backend, tls + "location = /api { return 200; }")
+    policy = "scopes: {tenant: {jwt: {claim: org, issuer: us}}}\n"
+    policy += "routes: [{name: api, match: {path: /api}, require_scope: tenant}]"
+    flags = "--jwks", f"https://localhost:{provider}/keys", "--jwks-ca", "tls.pem"
+    gate = lab.gate(backend, *flags, policy=policy)
+
+    parts = {"alg": "RS256"}, {"iss": "us", "org": "acme", "exp": time.time() + 600}
+    message = ".".join(encode(json.dumps(part).encode()) for part in parts)
+    sign = "openssl", "dgst", "-sha256", "-sign", "tls.key"
+    token = f"{message}.{encode(run(*sign, input=message.encode(), cwd=lab.folder))}"
+    request = urllib.request.Request(f"{gate.url}/api", headers={"Authorization": token})
+    with urllib.request.urlopen(request) as response:
+        assert response.status == 200

@@ -87,7 +87,13 @@ keywords!(
 impl CertificateSource {
     pub fn takes(&self, san: San, name: &str) -> bool {
         let (prefix, suffix) = self.ends();
-        san == self.san && name.starts_with(prefix) && name.ends_with(suffix)
+        let is_same = |part: Option<&str>, end: &str| match san {
+            San::Dns => part.is_some_and(|part| part.eq_ignore_ascii_case(end)),
+            San::Uri => part == Some(end),
+        };
+        san == self.san
+            && is_same(name.get(..prefix.len()), prefix)
+            && is_same(name.get(name.len().saturating_sub(suffix.len())..), suffix)
     }
 
     pub(super) fn ends(&self) -> (&str, &str) {

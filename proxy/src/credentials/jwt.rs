@@ -82,12 +82,17 @@ impl Tokens {
             set.note_miss();
             return Err(Failure::UnknownKey);
         }
+        let mut signed = None;
         let check = || {
             let mut keys = suiting.iter();
-            keys.find_map(|key| verify(token, key, header.alg, presented.source))
+            signed = keys.find_map(|key| verify(token, key, header.alg, presented.source));
+            // A public provider signs any number of tokens for others, so they count as forged.
+            let is_ours = |name: &&Result<_, _>| **name != Err(Failure::ForAnother);
+            signed.as_ref().filter(is_ours).map(|_| ())
         };
-        let verified = engine.verify(presented.client, check);
-        let Some(name) = verified.map_err(|_| Failure::OverBudget)? else {
+        let checked = engine.verify(presented.client, check);
+        checked.map_err(|_| Failure::OverBudget)?;
+        let Some(name) = signed else {
             // Where keys have no ids, this is how a new one shows.
             set.note_miss();
             return Err(Failure::BadSignature);

@@ -249,7 +249,7 @@ async fn a_name_in_a_verified_certificate_is_a_scope() {
     let policy = "
 scopes:
   service: {certificate: {san: uri, prefix: 'spiffe://prod/'}}
-  federation_peer: {certificate: {san: dns, suffix: .example}}
+  federation_peer: {certificate: {san: dns, suffix: .EXAMPLE}}
 services: {'spiffe://prod/mail': {quotas: [{rate: 7/h}]}}
 peers: {east.example: {quotas: [{rate: 9/h}]}}
 routes: [{name: all, match: {prefix: /}, require_scope: [service, federation_peer]}]";
