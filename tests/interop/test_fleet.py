@@ -1,5 +1,6 @@
 """Three replicas and a real Valkey."""
 
+import base64
 import contextlib
 import hashlib
 import http.client
@@ -8,6 +9,7 @@ import signal
 import subprocess
 import time
 from functools import partial
+from itertools import product
 
 import pytest
 from conftest import BINARY, HERE, Lab, free_port, report, run, until
@@ -211,39 +213,73 @@ quotas:
   - {scope: relationship, concurrency: 2, fleet: true}
   - {scope: anonymous, bytes: 1MB/s, fleet: true}
   - {route: mailbox, segment: id, rate: 1/s, fleet: true}
-routes: [{name: mailbox, match: {pattern: "/m/{id}"}}]
+  - {scope: token, rate: 5/s, fleet: true}
+routes:
+  - {name: mailbox, match: {pattern: "/m/{id}"}}
+  - {name: search, match: {prefix: /search}, tokens: {accept: [signed, blind]}}
 """
 
 
+def policy_and_tokens(folder):
+    """The policy with its keys, an admission token and a blind one."""
+
+    def tidegate(line, *more, text=None):
+        return run(BINARY, *line.split(), *more, cwd=folder, text=True, input=text).strip()
+
+    tidegate("key generate --out token.pem")
+    public = folder.joinpath("token.pub.pem").read_text().splitlines()[1]
+    key = tidegate("token issuer-key --out issuer.pem")
+    epoch = (
+        f"class: interactive, from: 2020-01-01T00:00:00Z, until: 2120-01-01T00:00:00Z, key: {key}"
+    )
+    policy = (
+        CANARY_POLICY + f"tokens: {{keys: [{public}], blind: {{issuer: a, epochs: [{{{epoch}}}]}}}}"
+    )
+    signed = tidegate("token issue --key token.pem --service shop --class bulk --units 99 --ttl 5m")
+    folder.joinpath("draft.yaml").write_text(f"service: shop\nversion: 1\n{policy}\n")
+    challenge = tidegate("token challenge draft.yaml --class interactive")
+    requests = tidegate("token blind --secrets secrets.json --count 1 --challenge", challenge)
+    responses = tidegate("token sign --key issuer.pem", text=requests)
+    return policy, signed, tidegate("token finalize --secrets secrets.json", text=responses)
+
+
 def test_nothing_planted_reaches_the_store_and_every_key_expires(fleet):
-    fleet.start(CANARY_POLICY, "--trusted-proxies", "127.0.0.1")
+    policy, signed, blind = policy_and_tokens(fleet.lab.folder)
+    fleet.start(policy, "--trusted-proxies", "127.0.0.1", "--access-log", "access.log")
     record = fleet.lab.folder / "commands"
     with record.open("w") as file:
         monitor = fleet.lab.spawn(*fleet.cli("monitor"), stdout=file, stderr=subprocess.STDOUT)
     until("the monitor", lambda: "OK" in record.read_text())
+    credentials = [{}, {"X_Tenant": "canary-tenant"}, {"X_Api_Key": "canary-key"}]
+    credentials += [{"Tidegate_Token": signed}, {"Authorization": blind}]
+    paths = "/canary-path?canary-query", "/m/canary-mailbox", "/search/canary"
 
     def plant():
-        for gate in fleet.gates:
-            for headers in [{"X_Tenant": "canary-tenant"}, {"X_Api_Key": "canary-key"}, {}]:
-                for path in ("/canary-path?canary-query", "/m/canary-mailbox"):
-                    get(gate, path, X_Forwarded_For="203.0.113.77", **headers)
-        return len(fleet.ask("keys", "*").split()) >= 5
+        for gate, headers, path in product(fleet.gates, credentials, paths):
+            get(gate, path, X_Forwarded_For="203.0.113.77", **headers)
+        return len(fleet.ask("keys", "*").split()) >= 8
 
-    until("a key for each quota", plant)
+    until("a key for each quota and token, the replicas and the spent tokens", plant)
     keys = fleet.ask("keys", "*").split()
-    assert all(0 < int(fleet.ask("ttl", key)) <= 15 for key in keys)
+    for key in keys:
+        seconds = int(fleet.ask("ttl", key))
+        assert seconds != -1 and seconds <= (86400 if key.endswith(":tokens") else 15)
     until("the monitor to catch up", lambda: all(key in record.read_text() for key in keys))
     fleet.lab.end(monitor)
 
+    # The monitor writes bytes that are not text as escapes.
+    commands = record.read_text().encode().decode("unicode_escape").encode("latin-1")
     pages = b"".join(gate.admin(page) for gate in fleet.gates for page in ("/status", "/metrics"))
-    files = [file for file in fleet.lab.folder.glob("replica-*/state/**/*") if file.is_file()]
-    kept = record.read_bytes() + pages + fleet.logs().encode()
-    kept += b"".join(file.read_bytes() for file in files)
-    name = hashlib.sha256(b"canary-key").hexdigest()[:16]
-    for canary in ("canary", b"canary".hex(), "203.0.113.77", name):
-        assert canary.encode() not in kept, canary
-    assert not re.search("shop|tenant|mailbox", record.read_text())
-    until("the keys to expire", lambda: len(fleet.ask("keys", "*").split()) == 1)
+    files = [*fleet.lab.folder.glob("replica-*/state/**/*"), *fleet.lab.folder.glob("*/*.log")]
+    kept = commands + pages + b"".join(file.read_bytes() for file in files if file.is_file())
+    assert b'kind="blind",outcome="honoured"' in pages and b"XADD" in commands
+    name, token = hashlib.sha256(b"canary-key").digest()[:8], blind.split('"')[1]
+    texts = "canary", b"canary".hex(), "203.0.113.77", name.hex(), token[:40], *signed.split(".")
+    nonce = base64.urlsafe_b64decode(token[:48])[2:18]
+    for canary in (name, nonce, *(text.encode() for text in texts)):
+        assert canary not in kept, canary
+    assert not re.search(b"shop|tenant|mailbox", commands)
+    until("the quotas' keys to expire", lambda: len(fleet.ask("keys", "*").split()) == 2)
 
 
 def test_what_one_replica_honours_the_others_come_to_know(fleet):

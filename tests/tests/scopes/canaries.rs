@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use tidegate_tests::{Gate, Origin, Signed, holds, until};
+use tidegate_tests::{Gate, Origin, Signed, holds, tidegate, until};
 
 use crate::issuer::{Key, claims, key_set};
 
@@ -15,6 +15,7 @@ scopes:
   tenant: {jwt: {claim: org, issuer: 'https://id.test'}}
   service: {header: X-Caller, from: 127.0.0.1}
   relationship: {api_key: {header: X-Api-Key, checked_on: default}}
+pools: {jobs: {concurrency: 2, leases: {seats: 1, from: 127.0.0.1}}}
 capacity: {concurrency: 1, queue: {age: 20ms}}
 quotas:
   - {scope: tenant, rate: 50/h}
@@ -23,19 +24,37 @@ quotas:
   - {scope: anonymous, rate: 50/h}
   - {route: mailbox, segment: id, rate: 1/h}
 routes:
+  - {name: search, match: {prefix: /search}, tokens: {accept: signed}, pool: jobs}
   - {name: mailbox, match: {pattern: '/m/{id}'}}
   - {name: private, match: {prefix: /private}, require_scope: tenant}
   - {name: outbox, match: {prefix: /outbox}, defer: true}
 ";
 const ADDRESS: &str = "203.0.113.77";
 
+/// A public key as a policy lists it, and a token under it.
+async fn admission_token() -> (String, String) {
+    let Signed(folder) = Signed::new("service: issuer\nversion: 1\n").await;
+    let issue = "token issue --key key.pem --service shop --class interactive --units 9 --ttl 5m";
+    let output = tidegate(folder.path())
+        .args(issue.split(' '))
+        .output()
+        .await;
+    let token = String::from_utf8(output.unwrap().stdout).unwrap();
+    let public = std::fs::read_to_string(folder.path().join("key.pub.pem")).unwrap();
+    (public.lines().nth(1).unwrap().into(), token.trim().into())
+}
+
 #[tokio::test]
 async fn no_canary_reaches_the_log_the_admin_pages_or_the_state_folder() {
-    let (Signed(folder), origin) = (Signed::new(POLICY).await, Origin::start().await);
+    let (public, token) = admission_token().await;
+    let policy = format!("{POLICY}tokens: {{keys: [{public}]}}\n");
+    let (Signed(folder), origin) = (Signed::new(&policy).await, Origin::start().await);
+    std::fs::create_dir(folder.path().join("state")).unwrap();
     let key = Key::new("EdDSA", "a");
     std::fs::write(folder.path().join("keys.json"), key_set(&[&key])).unwrap();
     let flags = format!(
-        "--upstream {} --jwks keys.json --trusted-proxies 127.0.0.1 --log-level trace",
+        "--upstream {} --jwks keys.json --trusted-proxies 127.0.0.1 --log-level trace \
+        --access-log state/access",
         origin.address
     );
     let flags: Vec<_> = flags.split(' ').chain(Signed::FLAGS).collect();
@@ -43,7 +62,15 @@ async fn no_canary_reaches_the_log_the_admin_pages_or_the_state_folder() {
 
     let valid = key.sign(&claims("canary-tenant", json!({"sub": "canary-person"})));
     let forged = Key::new("EdDSA", "canary-key-id").token("canary-forger");
+    let lease = gate
+        .send("POST /.tidegate/leases?pool=jobs", &[])
+        .await
+        .json();
+    let lease = lease["id"].as_str().unwrap();
     let credentials = [
+        ("tidegate-token", token.as_str()),
+        ("tidegate-token", "canary-token"),
+        ("tidegate-lease", lease),
         ("authorization", valid.as_str()),
         ("authorization", &forged),
         ("x-caller", "canary-service"),
@@ -67,6 +94,7 @@ async fn no_canary_reaches_the_log_the_admin_pages_or_the_state_folder() {
     plant(&[
         "GET /canary-path?canary-query",
         "GET /m/canary-mailbox",
+        "GET /search/canary",
         "GET /private/canary",
         "GET /canary/status?500",
     ])
@@ -86,6 +114,10 @@ async fn no_canary_reaches_the_log_the_admin_pages_or_the_state_folder() {
     held.await.unwrap();
     until("the deliveries", async || !holds(&state, "canary-stored")).await;
 
+    assert_eq!(
+        gate.metric("tidegate_tokens_total", &["honoured"]).await,
+        1.0
+    );
     let mut shown = String::new();
     for page in ["/status", "/metrics", "/"] {
         shown += gate.ask_admin(&format!("GET {page}")).await.text();
@@ -94,13 +126,18 @@ async fn no_canary_reaches_the_log_the_admin_pages_or_the_state_folder() {
     gate.exit().await;
     shown += &gate.log();
     assert!(shown.contains("scope_invalid") && shown.contains("loaded a key set"));
+    assert!(holds(&state, "scope_invalid") && state.join("tokens.spent").exists());
     let key_name = ring::digest::digest(&ring::digest::SHA256, b"canary-key");
     let key_name: String = key_name.as_ref()[..8]
         .iter()
         .map(|byte| format!("{byte:02x}"))
         .collect();
-    let parts = valid.split('.').chain(forged.split('.'));
-    for canary in parts.chain(["canary", ADDRESS, &key_name]) {
+    let parts = [&valid, &forged, &token].map(|token| token.split('.'));
+    for canary in parts
+        .into_iter()
+        .flatten()
+        .chain(["canary", ADDRESS, lease, &key_name])
+    {
         assert!(!shown.contains(canary), "{canary} is in: {shown}");
         assert!(!holds(&state, canary), "{canary} is in the state folder");
     }
