@@ -6,7 +6,7 @@ use std::error::Error;
 use std::path::Path;
 use std::time::Duration;
 
-use http::{Method, Uri};
+use http::{HeaderValue, Method, Uri};
 use pingora_core::protocols::http::v1::client::HttpSession;
 use pingora_core::protocols::l4::stream::Stream;
 use pingora_core::protocols::tls::client::handshake;
@@ -23,6 +23,9 @@ pub struct Endpoint {
     host: String,
     port: u16,
     tls: Option<TlsConnector>,
+    pub authorization: Option<HeaderValue>,
+    /// An error is to include the start of the response, which may repeat the URL.
+    pub quotes_errors: bool,
 }
 
 impl Endpoint {
@@ -49,6 +52,8 @@ impl Endpoint {
             port,
             tls: tls.map_err(|error| error.to_string())?,
             url,
+            authorization: None,
+            quotes_errors: false,
         })
     }
 
@@ -105,6 +110,9 @@ impl Endpoint {
         )?;
         request.insert_header("Connection", "close")?;
         request.insert_header(name, value)?;
+        if let Some(credentials) = &self.authorization {
+            request.insert_header("Authorization", credentials)?;
+        }
         if !body.is_empty() {
             request.insert_header("Content-Length", body.len())?;
         }
@@ -118,6 +126,12 @@ impl Endpoint {
             match read.ok().and(session.get_status()) {
                 Some(status) if status.is_informational() => {}
                 Some(status) if status.is_success() => return Ok(session),
+                Some(status) if self.quotes_errors => {
+                    let start = session.read_body_ref().await?.unwrap_or_default();
+                    let start = String::from_utf8_lossy(&start[..start.len().min(400)]);
+                    let start = start.trim().replace(char::is_control, " ");
+                    return Err(format!("{status}: {start}").into());
+                }
                 Some(status) => return Err(status.to_string().into()),
                 None => return Err("no valid response".into()),
             }

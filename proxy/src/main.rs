@@ -61,6 +61,8 @@ enum Command {
     Token(commands::token::Args),
     /// Show what a policy does under overload, in virtual time
     Simulate(commands::simulate::Args),
+    /// Forecast demand from its history, and plan each region's replicas
+    Plan(Box<commands::plan::Args>),
     /// Print a shell's completion script
     Completions(commands::completions::Args),
 }
@@ -83,6 +85,7 @@ fn main() -> miette::Result<()> {
         Command::Policy(args) => commands::policy::run(args),
         Command::Token(args) => commands::token::run(args),
         Command::Simulate(args) => commands::simulate::run(&args),
+        Command::Plan(args) => commands::plan::run(&args),
         Command::Completions(args) => commands::completions::run(args, Cli::command()),
     }
 }

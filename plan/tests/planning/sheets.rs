@@ -70,6 +70,8 @@ fn a_spreadsheets_dressing_changes_nothing() {
         european.replace(";1", ";1\u{202f}"),
         plain().replace(",1", ",\"1,").replace(".25", ".25\""),
         plain().replace(',', "\t"),
+        plain().replace("time,eu\n", "time,eu\n(UTC),req/s\n"),
+        plain().replace('\n', ",checked\n"),
         plain().replace(',', " , ").replace('\n', ",,\n"),
         table("eu,Zeit", 2, |hour| {
             format!("{},{}", demand(hour), time(hour))

@@ -8,6 +8,7 @@ pub mod init;
 pub mod key;
 pub mod order;
 mod output;
+pub mod plan;
 pub mod policy;
 pub mod run;
 pub mod simulate;
