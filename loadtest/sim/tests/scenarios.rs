@@ -37,6 +37,10 @@ fn check_every_other(first: usize) {
     let mut missed = Vec::new();
     for (name, _) in built_in::FILES.iter().skip(first).step_by(2) {
         let scenario = scenario(name, if RUN_WHOLE.contains(name) { 3600 } else { 15 });
+        if scenario.autoscaler.is_some() {
+            // autoscaling.rs runs it whole.
+            continue;
+        }
         let shortfalls = report(&scenario, scenario.policy_text(), 1).shortfalls(&scenario);
         missed.extend(
             shortfalls

@@ -10,7 +10,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tidegate_policy::document::Policy;
 use tidegate_sim::built_in;
 use tidegate_sim::scenario::{MAX_FILE_BYTES, Scenario};
@@ -28,6 +28,10 @@ fn read_scenario(path: &Path) -> Result<Scenario> {
             ),
         }
         let scenario = Scenario::parse(&text)?;
+        ensure!(
+            scenario.autoscaler.is_none(),
+            "only `tidegate simulate` has an autoscaler"
+        );
         Policy::parse(scenario.policy_text()).context("its policy is not valid")?;
         anyhow::Ok(scenario)
     };

@@ -33,7 +33,7 @@ pub struct Autoscaling {
     #[serde(default = "seconds::<15>")]
     pub sustain: Span,
     /// How long demand must stay low, with no change of size, before replicas are removed.
-    #[serde(default = "seconds::<300>")]
+    #[serde(default = "seconds::<900>")]
     pub cooldown: Span,
     /// How long a replica may take to become ready before another is asked for in its place.
     #[serde(default = "seconds::<600>")]

@@ -88,6 +88,11 @@ fn limit_for(width: f64) -> f64 {
     MARGIN * width + SPARE_SEATS
 }
 
+/// The width that a limit was made for.
+pub(crate) fn width_for(limit: f64) -> f64 {
+    (limit - SPARE_SEATS) / MARGIN
+}
+
 impl Hold {
     pub fn claim(&self) -> f64 {
         self.claim

@@ -29,6 +29,7 @@ use std::time::Duration;
 
 use self::baseline::Baseline;
 use self::demand::Demand;
+pub(crate) use self::hold::width_for;
 use self::hold::{Cause, Hold};
 use self::probe::{Plan, Probe, Progress};
 use self::pushback::Pushback;

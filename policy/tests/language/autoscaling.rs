@@ -13,7 +13,7 @@ use crate::request::policy;
 
 const CAPPED: &str = "max: 20, cost: {replica_hourly: 0.1, max_hourly: 0.6";
 
-/// A scaler that looks every ten seconds at replicas that stay as the test sets them.
+/// A scaler with a cooldown of 30 looks, ten seconds apart, at replicas that stay as the test sets them.
 struct Scaler {
     policy: Policy,
     fleet: Fleet,
@@ -24,7 +24,9 @@ struct Scaler {
 impl Scaler {
     fn new(settings: &str, replicas: &[Replica]) -> Self {
         Self {
-            policy: policy(&format!("autoscaling: {{{settings}}}")),
+            policy: policy(&format!(
+                "capacity: {{concurrency: 10}}\nautoscaling: {{cooldown: 5m, {settings}}}"
+            )),
             fleet: Fleet {
                 desired: replicas.len() as u32,
                 replicas: replicas.into(),
@@ -114,7 +116,7 @@ fn a_smaller_fleet_and_an_override_are_marked_in_a_diff() {
         let marked = changes.map(|change| (change.to_string(), change.weakens.is_some()));
         marked.collect::<Vec<_>>()
     };
-    assert_eq!(changes("max: 4", "min: 2, max: 4, cooldown: 300s"), []);
+    assert_eq!(changes("max: 4", "min: 2, max: 4, cooldown: 900s"), []);
     assert_eq!(
         changes("max: 4", "min: 1, max: 5"),
         [
@@ -220,7 +222,7 @@ fn one_troubled_replica_prevents_scaling_in() {
         assert_eq!(scaler.after(100), (4, reason));
     }
     let mut scaler = Scaler::new("max: 20", &[at(0.0); 4]);
-    scaler.policy = policy("autoscaling: {max: 20}\nfailover: true");
+    scaler.policy = policy("autoscaling: {max: 20, cooldown: 5m}\nfailover: true");
     assert_eq!(scaler.after(100), (4, Reason::Recovering));
 }
 
@@ -285,6 +287,33 @@ fn a_guess_at_capacity_gives_way_to_what_a_replica_has_measured() {
     assert_eq!(scaler.look().demand, 1.2);
 }
 
+const LEARNED: &str = "autoscaling: {max: 20, cooldown: 5m}";
+
+#[test]
+fn on_a_guess_no_replica_is_given_more_than_one_has_carried() {
+    let guess = |seats: f64| {
+        firm(Health::Serving(Reading {
+            seats,
+            capacity: 4.0 * seats,
+            ..Reading::default()
+        }))
+    };
+    let mut scaler = Scaler::new("max: 20", &[guess(12.0); 10]);
+    scaler.policy = policy(LEARNED);
+    assert_eq!(scaler.after(100), (10, Reason::Steady));
+    scaler.fleet.replicas.fill(guess(8.0));
+    assert_eq!(scaler.after(31), (7, Reason::Surplus));
+}
+
+#[test]
+fn the_queue_in_a_learned_limit_is_no_room_to_scale_in_to() {
+    for (load, expected) in [(0.45, 10), (0.3, 7)] {
+        let mut scaler = Scaler::new("max: 20", &[at(load); 10]);
+        scaler.policy = policy(LEARNED);
+        assert_eq!(scaler.after(31).0, expected);
+    }
+}
+
 fn any_replica() -> impl Strategy<Value = Replica> {
     let health = prop_oneof![
         1 => Just(Health::Silent),
@@ -309,11 +338,11 @@ proptest! {
         fleets in prop::collection::vec(prop::collection::vec(any_replica(), 0..16), 1..10),
     ) {
         let cost = "cost: {replica_hourly: 1, max_hourly: 9}";
-        let mut scaler = Scaler::new(&format!("min: {min}, max: 12, cooldown: 20s, {cost}"), &[]);
+        let mut scaler = Scaler::new(&format!("min: {min}, max: 12, {cost}"), &[]);
         for replicas in fleets {
             let is_silent = replicas.iter().any(|it| matches!(it.health, Health::Silent));
             scaler.fleet = Fleet { desired: replicas.len() as u32, replicas };
-            for _ in 0..5 {
+            for _ in 0..40 {
                 let (before, decision) = (scaler.fleet.desired, scaler.look());
                 let most = if decision.reason == Reason::Floor { 12 } else { 9 };
                 prop_assert!((min..=before.max(most)).contains(&decision.replicas));

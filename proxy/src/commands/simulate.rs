@@ -7,6 +7,7 @@ use serde::Serialize;
 use tidegate_policy::document::{Policy, text};
 use tidegate_sim::scenario::Scenario;
 use tidegate_sim::score::{Report, Row, rows, table};
+use tidegate_sim::traffic::FleetRecord;
 use tidegate_sim::{built_in, simulator};
 
 use super::output;
@@ -53,6 +54,8 @@ struct Results {
     shortfalls: Vec<String>,
     /// The first gate's, at each second.
     limits: Vec<u32>,
+    /// Empty without an autoscaler.
+    fleet: Vec<FleetRecord>,
 }
 
 pub fn run(args: &Args) -> miette::Result<()> {
@@ -140,6 +143,7 @@ fn simulate(scenario: &Scenario, policy: &str, seed: u64) -> miette::Result<Resu
             .iter()
             .filter_map(|snapshot| Some(snapshot.upstreams.first()?.limit))
             .collect(),
+        fleet: run.log.fleet,
         report,
     })
 }
@@ -160,6 +164,10 @@ fn print(scenario: &Scenario, results: &Results) -> miette::Result<()> {
         late.score,
         results.limits.last().unwrap_or(&0)
     ))?;
+    if !results.fleet.is_empty() {
+        let steps: Vec<_> = results.fleet.iter().map(ToString::to_string).collect();
+        output::line(format_args!("Replicas ready: {}.", steps.join(", ")))?;
+    }
     for shortfall in &results.shortfalls {
         output::line(format_args!("Missed: {shortfall}."))?;
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use http::uri::PathAndQuery;
 use http::{HeaderName, HeaderValue, Method};
+use tidegate_policy::scaling::LONGEST_GAP;
 
 use super::{BackendSpec, Scenario, ScenarioError, Source};
 
@@ -34,6 +35,25 @@ impl Scenario {
         top.within("score.settle", self.score.settle.unwrap_or_default(), TIMES)?;
         top.within("expect.score", self.expect.score.unwrap_or(0.0), 0.0..=1.0)?;
         check_backend(&self.backend)?;
+        if let Some(autoscaler) = &self.autoscaler {
+            let adds = "must be true, or the autoscaler's replicas add no capacity";
+            top.require("gates.own_backend", self.gates.own_backend, adds)?;
+            top.require(
+                "gates.join",
+                self.gates.join.is_empty(),
+                "cannot be used with an autoscaler",
+            )?;
+            top.within("autoscaler.startup", autoscaler.startup, TIMES)?;
+            let intervals = Duration::from_secs(1)..=LONGEST_GAP / 3;
+            top.within("autoscaler.interval", autoscaler.interval, intervals)?;
+            if let Some(outage) = autoscaler.outage {
+                top.within(
+                    "autoscaler.outage.until",
+                    outage.until.unwrap_or(DAY),
+                    outage.from..=DAY,
+                )?;
+            }
+        }
 
         top.entries("traffic", self.traffic.len(), 1..=100)?;
         for (index, source) in self.traffic.iter().enumerate() {

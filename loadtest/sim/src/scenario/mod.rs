@@ -1,5 +1,6 @@
 //! The scenario file: a backend, the traffic sent to it, and what changes when.
 
+mod autoscaler;
 mod backend;
 mod check;
 mod source;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use tidegate_policy::document::{self, Faults};
 
+pub use autoscaler::{AutoscalerSpec, MAX_REPLICAS, Outage};
 pub use backend::{BackendChange, BackendSpec, Fault, Phase, Thrash};
 pub use source::{Assets, Paths, RateChange, Retry, Role, Slow, Source, TENANT_HEADER};
 
@@ -32,6 +34,7 @@ pub struct Scenario {
     pub policy: Option<String>,
     #[serde(default)]
     pub gates: Gates,
+    pub autoscaler: Option<AutoscalerSpec>,
     pub backend: BackendSpec,
     pub traffic: Vec<Source>,
     #[serde(default)]
@@ -66,7 +69,12 @@ impl Scenario {
 
     /// Work that all backends together can finish in a second at `at`, in worker-seconds.
     pub fn capacity_at(&self, at: Duration) -> f64 {
-        self.backend.capacity(&self.backend.phase_at(at)) * self.gates.backends_at(at) as f64
+        self.capacity_of(self.gates.backends_at(at), at)
+    }
+
+    /// The same, for a number of backends that an autoscaler chose.
+    pub fn capacity_of(&self, backends: usize, at: Duration) -> f64 {
+        self.backend.capacity(&self.backend.phase_at(at)) * backends as f64
     }
 }
 

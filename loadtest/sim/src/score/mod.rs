@@ -115,6 +115,27 @@ impl Measure {
 
 /// Work served in time, over what could have been: the demand or the capacity, whichever is less.
 fn goodput(scenario: &Scenario, log: &Log, window: &Window) -> f64 {
+    // Replicas that come later could not have served earlier demand.
+    let resized = log.fleet.iter().map(|record| record.at);
+    let cuts: Vec<_> = ([window.start].into_iter())
+        .chain(resized.filter(|at| window.contains(at)))
+        .chain([window.end])
+        .collect();
+    let parts = cuts
+        .windows(2)
+        .map(|cut| work(scenario, log, &(cut[0]..cut[1])));
+    let [demanded, served, possible] = parts.fold([0.0; 3], |sum, part| {
+        std::array::from_fn(|at| sum[at] + part[at])
+    });
+    if possible > 0.0 {
+        (served / possible).min(1.0)
+    } else {
+        f64::from(demanded == 0.0)
+    }
+}
+
+/// What was demanded, what was served, and what could have been.
+fn work(scenario: &Scenario, log: &Log, window: &Window) -> [f64; 3] {
     let (mut demanded, mut satisfied, mut done) = (0.0, 0.0, 0.0);
     for record in &log.requests {
         let (work, arrived) = (record.work.as_secs_f64(), window.contains(&record.at));
@@ -138,23 +159,21 @@ fn goodput(scenario: &Scenario, log: &Log, window: &Window) -> f64 {
             done += work * inside.div_duration_f64(record.end - began);
         }
     }
-    let capacity = capacity(scenario, window);
-    let (served, possible) = if demanded <= capacity {
-        (satisfied, demanded)
+    let capacity = capacity(scenario, log, window);
+    if demanded <= capacity {
+        [demanded, satisfied, demanded]
     } else {
-        (done, capacity)
-    };
-    if possible > 0.0 {
-        (served / possible).min(1.0)
-    } else {
-        f64::from(demanded == 0.0)
+        [demanded, done, capacity]
     }
 }
 
 /// Work that the backends could finish in the window, in worker-seconds.
-fn capacity(scenario: &Scenario, window: &Window) -> f64 {
+fn capacity(scenario: &Scenario, log: &Log, window: &Window) -> f64 {
     let step = window.end.saturating_sub(window.start) / CAPACITY_SAMPLES;
-    let samples =
-        (0..CAPACITY_SAMPLES).map(|n| scenario.capacity_at(window.start + step * n + step / 2));
+    let times = (0..CAPACITY_SAMPLES).map(|n| window.start + step * n + step / 2);
+    let samples = times.map(|at| match log.ready_at(at) {
+        Some(ready) => scenario.capacity_of(ready, at),
+        None => scenario.capacity_at(at),
+    });
     samples.sum::<f64>() * step.as_secs_f64()
 }

@@ -2,6 +2,7 @@
 //!
 //! The same scenario, policy and seed always give the same run.
 
+mod autoscaler;
 mod replica;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
@@ -14,10 +15,11 @@ use parking_lot::Mutex;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use tidegate_policy::class::Class;
-use tidegate_policy::document::Faults;
+use tidegate_policy::document::{Faults, Policy};
 use tidegate_policy::engine::{Admission, Outcome, Permit, Snapshot, Waiter};
 use tidegate_policy::refusal::Refusal;
 
+use self::autoscaler::Autoscaler;
 use self::replica::{Replica, RunTime};
 use crate::backend::{Backend, Event, Reply};
 use crate::scenario::Scenario;
@@ -39,19 +41,24 @@ pub struct Run {
 /// # Errors
 /// `policy` is not a valid policy.
 pub fn simulate(scenario: &Scenario, policy: &str, seed: u64) -> Result<Run, Faults> {
+    let policy = Policy::parse(policy)?;
     let mut random = Pcg64Mcg::seed_from_u64(!seed);
     let (time, epoch) = (
         RunTime::default(),
         YEAR.mul_f64(random.random_range(1.0..2.0)),
     );
     let replicas = (0..scenario.gates.total())
-        .map(|_| Replica::new(scenario, policy, &time, epoch, &mut random))
-        .collect::<Result<_, _>>()?;
+        .map(|_| Replica::new(scenario, policy.clone(), &time, epoch, &mut random))
+        .collect();
     let simulation = Simulation {
         scenario,
         time,
         now: Duration::ZERO,
+        epoch,
+        random,
         replicas,
+        autoscaler: (scenario.autoscaler.as_ref())
+            .map(|spec| Autoscaler::new(spec, policy, scenario.gates.count)),
         backends: (0..scenario.gates.backends())
             .map(|_| Backend::new(&scenario.backend))
             .collect(),
@@ -69,7 +76,10 @@ struct Simulation<'a> {
     scenario: &'a Scenario,
     time: RunTime,
     now: Duration,
+    epoch: Duration,
+    random: Pcg64Mcg,
     replicas: Vec<Replica>,
+    autoscaler: Option<Autoscaler<'a>>,
     backends: Vec<Backend>,
     clients: Clients<'a>,
     exchanges: HashMap<u64, Exchange>,
@@ -110,6 +120,7 @@ impl Simulation<'_> {
     fn run(mut self) -> Run {
         while self.clients.next_due().is_some() || self.clients.unfinished() > 0 {
             self.advance();
+            self.scale();
             for backend in 0..self.backends.len() {
                 while let Some(event) = self.backends[backend].pop(self.now) {
                     self.reply(event);
@@ -142,7 +153,10 @@ impl Simulation<'_> {
                 .map(|class| class.unwrap_or(Class::Interactive))
                 .collect(),
             timeline: self.timeline,
-            log: self.clients.into_log(),
+            log: Log {
+                fleet: self.autoscaler.map(|it| it.records).unwrap_or_default(),
+                ..self.clients.into_log()
+            },
         }
     }
 
@@ -160,11 +174,34 @@ impl Simulation<'_> {
         }
     }
 
+    /// The gates' ticks bring the clock here often enough.
+    fn scale(&mut self) {
+        let Some(autoscaler) = &mut self.autoscaler else {
+            return;
+        };
+        autoscaler.look(self.now, &mut self.replicas);
+        while autoscaler.takes_in(self.now, self.replicas.len()) {
+            let policy = Policy::clone(&self.replicas[0].engine.policy());
+            let replica = Replica::new(
+                self.scenario,
+                policy,
+                &self.time,
+                self.epoch,
+                &mut self.random,
+            );
+            self.replicas.push(replica);
+            self.backends.push(Backend::new(&self.scenario.backend));
+        }
+    }
+
     fn next_woken(&self) -> Option<u64> {
         self.woken.lock().pop_front()
     }
 
-    fn arrive(&mut self, request: Request) {
+    fn arrive(&mut self, mut request: Request) {
+        if let Some(serving) = self.autoscaler.as_ref().map(Autoscaler::serving) {
+            request.gate = serving[self.random.random_range(0..serving.len())];
+        }
         let (class, admission) = self.replicas[request.gate].admit(self.scenario, &request);
         self.classes[request.source].get_or_insert(class);
         self.deadlines.insert((request.deadline, request.id));

@@ -9,7 +9,7 @@ use http::Method;
 use rand::Rng;
 use tidegate_policy::class::Class;
 use tidegate_policy::classify::Facts;
-use tidegate_policy::document::{Faults, Policy};
+use tidegate_policy::document::Policy;
 use tidegate_policy::engine::{Admission, Demand, Engine};
 use tidegate_policy::time::{Clock, Moment};
 
@@ -28,6 +28,10 @@ const BUFFERED_BODY: usize = 64 << 10;
 pub struct RunTime(Arc<AtomicU64>);
 
 impl RunTime {
+    fn get(&self) -> Duration {
+        Duration::from_nanos(self.0.load(Ordering::Relaxed))
+    }
+
     pub fn set(&self, now: Duration) {
         self.0.store(now.as_nanos() as u64, Ordering::Relaxed);
     }
@@ -48,28 +52,31 @@ pub struct Replica {
     pub engine: Engine,
     policy: Arc<Policy>,
     pub next_tick: Duration,
+    /// It gets no more requests, and finishes those that it has.
+    pub is_draining: bool,
 }
 
 impl Replica {
     /// `epoch` is what a true clock reads when the run begins.
     pub fn new(
         scenario: &Scenario,
-        policy: &str,
+        policy: Policy,
         time: &RunTime,
         epoch: Duration,
         random: &mut impl Rng,
-    ) -> Result<Self, Faults> {
+    ) -> Self {
         let skew = scenario.gates.clock_skew;
         let clock = SkewedClock {
             time: time.clone(),
             offset: epoch - skew + skew.mul_f64(random.random_range(0.0..=2.0)),
         };
-        let engine = Engine::new(Policy::parse(policy)?, Arc::new(clock), random.random());
-        Ok(Self {
+        let engine = Engine::new(policy, Arc::new(clock), random.random());
+        Self {
             policy: engine.policy(),
             engine,
-            next_tick: IDLE_TICK.mul_f64(random.random()),
-        })
+            next_tick: time.get() + IDLE_TICK.mul_f64(random.random()),
+            is_draining: false,
+        }
     }
 
     pub fn admit(&mut self, scenario: &Scenario, request: &Request) -> (Class, Admission) {
@@ -115,11 +122,10 @@ impl Replica {
     }
 
     pub fn tick(&mut self, now: Duration) {
-        self.next_tick = now
-            + if self.engine.tick() {
-                BUSY_TICK
-            } else {
-                IDLE_TICK
-            };
+        self.next_tick = match self.engine.tick() {
+            true => now + BUSY_TICK,
+            false if self.is_draining => Duration::MAX,
+            false => now + IDLE_TICK,
+        };
     }
 }

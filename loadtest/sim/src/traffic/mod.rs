@@ -4,10 +4,12 @@ mod arrivals;
 mod request;
 
 use std::collections::{BTreeMap, HashMap};
+use std::fmt;
 use std::time::Duration;
 
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
+use serde::Serialize;
 
 use crate::scenario::Scenario;
 use arrivals::{Arrivals, draw_work};
@@ -41,6 +43,31 @@ struct Visit {
 pub struct Log {
     pub requests: Vec<RequestRecord>,
     pub visits: Vec<VisitRecord>,
+    /// Each change in the number of replicas, if an autoscaler sets it.
+    pub fleet: Vec<FleetRecord>,
+}
+
+impl Log {
+    /// `None` without an autoscaler.
+    pub fn ready_at(&self, at: Duration) -> Option<usize> {
+        let earlier = self.fleet.partition_point(|record| record.at <= at);
+        Some(self.fleet[..earlier].last()?.ready)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct FleetRecord {
+    #[serde(with = "humantime_serde")]
+    pub at: Duration,
+    pub desired: usize,
+    pub ready: usize,
+}
+
+impl fmt::Display for FleetRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { at, desired, ready } = self;
+        write!(f, "{ready} of {desired} at {} s", at.as_secs())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,8 +8,11 @@
 //! Growing takes little evidence: a figure that is missing can only make demand look lower.
 //! Shrinking takes all of it, for a whole cooldown.
 
+mod census;
+
 use std::time::Duration;
 
+use self::census::{Census, Known};
 use crate::document::{Autoscaling, Policy};
 use crate::scalar::keywords;
 use crate::state::State;
@@ -101,8 +104,7 @@ pub struct Memory {
     high_since: Option<Moment>,
     /// With the highest demand since.
     low_since: Option<(Moment, f64)>,
-    /// A replica's, as last measured.
-    capacity: Option<f64>,
+    known: Known,
     spot_orders: u8,
 }
 
@@ -112,7 +114,7 @@ pub fn decide(policy: &Policy, fleet: &Fleet, before: &Memory, now: Moment) -> O
     let mut look = Look {
         rules,
         fleet,
-        census: Census::of(fleet, rules, before.capacity),
+        census: Census::of(fleet, policy, rules, before.known),
         is_failing_over: policy.is_failing_over(),
         now,
         before: *before,
@@ -133,7 +135,7 @@ pub fn decide(policy: &Policy, fleet: &Fleet, before: &Memory, now: Moment) -> O
             looked: now,
             desired: replicas,
             demand: look.census.demand,
-            capacity: look.census.capacity,
+            known: look.census.known,
             ..look.memory
         },
     })
@@ -143,60 +145,6 @@ pub fn decide(policy: &Policy, fleet: &Fleet, before: &Memory, now: Moment) -> O
 pub fn replicas_for(demand: f64, target: f64) -> u32 {
     // So that 1.3 at 65% is 2, whatever the rounding.
     (demand / target - 1e-9).ceil() as u32
-}
-
-#[derive(Default)]
-struct Census {
-    demand: f64,
-    capacity: Option<f64>,
-    serving: u32,
-    silent: u32,
-    /// Unready for longer than a start takes.
-    stuck: u32,
-    spot: u32,
-    /// Ready, and not on a spot node.
-    firm: u32,
-    is_recovering: bool,
-    has_backlog: bool,
-}
-
-impl Census {
-    fn of(fleet: &Fleet, rules: &Autoscaling, capacity: Option<f64>) -> Self {
-        let mut census = Self::default();
-        let mut readings = Vec::new();
-        for replica in &fleet.replicas {
-            match replica.health {
-                Health::Unready(since) if since > rules.startup.0 => {
-                    census.stuck += 1;
-                    continue;
-                }
-                Health::Unready(_) => {}
-                Health::Serving(reading) if reading.is_sound() => readings.push(reading),
-                Health::Serving(_) | Health::Silent => census.silent += 1,
-            }
-            census.spot += u32::from(replica.spot);
-            census.firm +=
-                u32::from(!replica.spot && !matches!(replica.health, Health::Unready(_)));
-        }
-        // Replicas are alike, so what some have measured is better than another's guess.
-        let measured = readings.iter().filter(|reading| reading.measured);
-        let mut measured: Vec<_> = measured.map(|reading| reading.capacity).collect();
-        measured.sort_by(f64::total_cmp);
-        census.capacity = measured.get(measured.len() / 2).copied().or(capacity);
-        for reading in readings {
-            let known = census.capacity.filter(|_| !reading.measured);
-            census.demand += reading.seats / known.unwrap_or(reading.capacity);
-            census.serving += 1;
-            census.has_backlog |= reading.backlog;
-            census.is_recovering |= reading.brownout > 0 || is_troubled(reading.state);
-        }
-        census
-    }
-
-    /// Replicas that do not serve are no part of the capacity.
-    fn load(&self) -> f64 {
-        self.demand / f64::from(self.serving.max(1))
-    }
 }
 
 impl Reading {
@@ -242,7 +190,8 @@ impl Look<'_> {
         if self.census.firm < rules.min {
             self.memory.spot_orders = self.before.spot_orders;
         }
-        let is_high = self.census.load() > rules.scale_out_above.fraction();
+        let is_high =
+            self.census.per_replica(self.census.demand) > rules.scale_out_above.fraction();
         let grown = is_high.then(|| self.grow());
 
         // No cost cap applies to the floor.
@@ -306,7 +255,7 @@ impl Look<'_> {
 
     fn shrink(&mut self, floor: u32) -> (u32, Reason) {
         let (rules, census, desired) = (self.rules, &self.census, self.fleet.desired);
-        let is_low = census.load() < rules.scale_in_below.fraction();
+        let is_low = census.per_replica(census.most_demand) < rules.scale_in_below.fraction();
         let hold = if census.silent > 0 || census.serving == 0 {
             Some(Reason::MissingData)
         } else if census.serving + census.stuck != desired {
@@ -322,7 +271,7 @@ impl Look<'_> {
             return (desired, reason);
         }
         let (since, peak) = self.before.low_since.unwrap_or((self.now, 0.0));
-        let peak = peak.max(census.demand);
+        let peak = peak.max(census.most_demand);
         self.memory.low_since = Some((since, peak));
         // Whichever replicas are removed, enough serve and the floor is met.
         let needed = replicas_for(peak, rules.target()).max(rules.min + census.spot);
