@@ -41,9 +41,9 @@ pub struct Line<'a> {
 impl<'a> View<'a> {
     pub fn new(status: &'a Status) -> Self {
         let policy = &status.policy;
-        let version = match policy.version {
+        let title = match policy.version {
             0 => "built-in policy".into(),
-            version => format!("policy version {version}"),
+            version => format!("{}, policy version {version}", policy.service),
         };
         let notes = [
             (policy.mode == Mode::Observe, ", observing"),
@@ -69,7 +69,7 @@ impl<'a> View<'a> {
         let hints = status.hints.iter().map(|hint| format!("Note: {hint}."));
         Self {
             status,
-            title: format!("{}, {version}{notes}", policy.service),
+            title: title + &notes,
             headline: headline(status),
             shedding: shedding(status),
             advice: status.advice.iter().cloned().chain(hints).collect(),
@@ -136,7 +136,10 @@ fn figures(status: &Status) -> Vec<(&'static str, String, String)> {
         (
             "Headroom",
             format!("{:.0}%", 100.0 * headroom),
-            format!("besides {reserved} reserved"),
+            match reserved {
+                0 => "of the limit".into(),
+                _ => format!("besides {reserved} reserved"),
+            },
         ),
         (
             "Demand",
