@@ -29,13 +29,17 @@ CALM = {
 FLOOD = CALM | {"GET /search/sleep?100": 150, "GET /export/sleep?100": 60, "POST /outbox": 2}
 
 MOST_OPEN = 1000
+NUMBERS = itertools.count()
 
 
 class Crowd:
-    """Each request is on a new connection. It stops by itself after `seconds`."""
+    """Each request is on a new connection. It stops by itself after `seconds`.
 
-    def __init__(self, port, rates, seconds=300):
-        self.port = port
+    The tenants take turns. Refusing ones that return is a critical state, and refusing new ones is not.
+    """
+
+    def __init__(self, port, rates, tenants=150, seconds=300):
+        self.port, self.tenants = port, tenants
         # Requests a second, by request line. It may be replaced at any time.
         self.rates = rates
         self.patience = 10
@@ -44,12 +48,12 @@ class Crowd:
         self.thread = threading.Thread(target=lambda: asyncio.run(self.send_all()))
 
     async def send_all(self):
-        due, tasks, numbers, before = Counter(), set(), itertools.count(), time.monotonic()
+        due, tasks, before = Counter(), set(), time.monotonic()
         while (now := time.monotonic()) < self.ends:
             for line, rate in self.rates.items():
                 count, due[line] = divmod(due[line] + rate * min(now - before, 0.5), 1)
                 for _ in range(min(int(count), MOST_OPEN - len(tasks))):
-                    task = asyncio.create_task(self.send(line, next(numbers)))
+                    task = asyncio.create_task(self.send(line, next(NUMBERS) % self.tenants))
                     tasks.add(task)
                     task.add_done_callback(tasks.discard)
             before = now

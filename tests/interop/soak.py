@@ -5,6 +5,7 @@ warm-up. It fails if the last third holds more memory than the second, or if any
 descriptor, a seat or a deferred request behind.
 """
 
+import itertools
 import os
 import re
 import signal
@@ -43,6 +44,8 @@ def test_a_leak_counts_as_growth_and_a_warm_up_or_a_spike_does_not():
 class Soak:
     def __init__(self, lab):
         self.lab, self.port, self.version = lab, free_port(), 1
+        # Rounds of returning tenants, which raise incidents, and of ever new ones.
+        self.tenants = itertools.cycle([150, 10**9])
         self.start_backend()
         # By default the allocator returns free pages late, which blurs a reading by 5 MiB either way.
         cap = ["env", "MIMALLOC_PURGE_DELAY=0", "prlimit", f"--data={CAP_MIB << 20}"]
@@ -69,7 +72,7 @@ class Soak:
 
     def round(self):
         """Gives the count of each result. The sleeps are the phases' lengths."""
-        with Crowd(self.gate.port, MIXED) as crowd:
+        with Crowd(self.gate.port, MIXED, tenants=next(self.tenants)) as crowd:
             time.sleep(2)
             crowd.rates = MIXED | FLOOD | {"GET /new": 5}
             for _ in range(2):
