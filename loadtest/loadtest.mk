@@ -2,8 +2,8 @@
 
 ENVOY_VERSION = 1.40.2
 ENVOY = .tools/envoy/bin/envoy
-# Debian keeps nginx and haproxy in /usr/sbin. OpenSSL keeps to its defaults, so that machines compare.
-LOADTEST = OPENSSL_CONF=/dev/null PATH="$$PATH:/usr/sbin" target/release/tidegate-loadtest
+# Debian keeps nginx and haproxy in /usr/sbin.
+LOADTEST = PATH="$$PATH:/usr/sbin" target/release/tidegate-loadtest
 
 BENCH_OUT ?= target/bench
 BENCH_AT_MOST ?= 30s
