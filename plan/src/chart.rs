@@ -54,7 +54,7 @@ fn panel(
         .margin(12)
         .margin_right(40)
         .x_label_area_size(24)
-        .y_label_area_size(64)
+        .y_label_area_size(96)
         .build_cartesian_2d(
             -days(SHOWN_HOURS)..days(forecast.high.len()),
             0.0..1.1 * top,

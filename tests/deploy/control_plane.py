@@ -5,11 +5,12 @@ Nothing runs pods here, so the tests run a container's command themselves.
 
 import json
 import os
+import random
 import secrets
 import socket
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,15 @@ from typing import Any
 from cluster import TOOLS, Cluster
 from shell import ROOT, until
 
+# Below the ports that the kernel hands out, so that none is taken while its server starts.
+PORTS = iter(random.sample(range(10000, 30000), 1000))
+
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+    for port in PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("no port is free")
 
 
 def end(process: "subprocess.Popen[bytes]") -> None:
@@ -116,8 +122,9 @@ def control_plane(folder: Path, binaries: Path) -> Iterator[ControlPlane]:
         --service-account-key-file api.crt --service-account-signing-key-file api.key"""
     try:
         plane.start("etcd", etcd.split())
-        plane.start("kube-apiserver", api.split())
-        until("the API server", lambda: plane("kubectl get --raw /readyz"))
+        server = plane.start("kube-apiserver", api.split())
+        until("the API server", lambda: server.poll() or plane("kubectl get --raw /readyz"))
+        assert server.poll() is None, "see kube-apiserver.log"
         plane("kubectl create namespace tidegate && kubectl create namespace shop")
         yield plane
     finally:
