@@ -10,6 +10,9 @@ use super::{Fleet, Health, is_troubled};
 use crate::document::{Autoscaling, Concurrency, Policy};
 use crate::limit::width_for;
 
+/// One look's burst does not show what a replica can keep up.
+const RECENT_LOOKS: f64 = 8.0;
+
 /// What a replica can carry, in seats. Replicas are alike, so one's figure serves for the others.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Known {
@@ -17,6 +20,8 @@ pub struct Known {
     capacity: Option<f64>,
     /// The most that each has carried with no sign of a queue.
     carried: f64,
+    /// The mean that `carried` is the peak of.
+    recent: f64,
 }
 
 #[derive(Default)]
@@ -68,12 +73,11 @@ impl Census {
 
         let seats: f64 = readings.iter().map(|reading| reading.seats).sum();
         let is_calm = census.per_replica(census.demand) < rules.scale_in_below.fraction();
-        let calm_seats = if is_calm {
-            census.per_replica(seats)
-        } else {
-            0.0
-        };
-        let carried = known.carried.max(calm_seats).max(1.0);
+        let mut recent = known.recent;
+        if is_calm {
+            recent += (census.per_replica(seats) - recent) / RECENT_LOOKS;
+        }
+        let carried = known.carried.max(recent).max(1.0);
         let is_declared = (0..policy.upstreams().len())
             .all(|upstream| matches!(policy.capacity(upstream).concurrency, Concurrency::Fixed(_)));
         census.most_demand = match capacity {
@@ -82,7 +86,11 @@ impl Census {
             // So that no replica is given more than one has carried.
             None => census.demand.max(rules.target() * seats / carried),
         };
-        census.known = Known { capacity, carried };
+        census.known = Known {
+            capacity,
+            carried,
+            recent,
+        };
         census
     }
 
