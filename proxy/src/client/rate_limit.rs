@@ -29,21 +29,20 @@ impl RateLimit {
         if allowances.is_empty() {
             return Self::default();
         }
-        let mut fields = [String::new(), String::new()];
+        let mut fields = [(); 2].map(|()| String::with_capacity(64));
         for (index, allowance) in allowances.iter().enumerate() {
             let measure = allowance.limit.measure;
             let earlier = allowances[..index].iter();
-            let name = match earlier.filter(|it| it.limit.measure == measure).count() {
-                0 => measure.to_string(),
-                namesakes => format!("{measure}-{}", namesakes + 1),
-            };
-            let separator = if index == 0 { "" } else { ", " };
-            for (field, terms) in fields
-                .iter_mut()
-                .zip([terms(allowance.limit), state(allowance)])
-            {
-                field.extend([separator, "\"", &name, "\"", &terms]);
+            let namesakes = earlier.filter(|it| it.limit.measure == measure).count();
+            for field in &mut fields {
+                field.extend([if index == 0 { "\"" } else { ", \"" }, measure.name()]);
+                if namesakes > 0 {
+                    push(field, "-", namesakes as u64 + 1);
+                }
+                field.push('"');
             }
+            push_terms(&mut fields[0], allowance.limit);
+            push_state(&mut fields[1], allowance);
         }
         Self(Some(Box::new(fields)))
     }
@@ -56,25 +55,29 @@ impl RateLimit {
     }
 }
 
-fn terms(limit: Limit) -> String {
+fn push_terms(field: &mut String, limit: Limit) {
     // A window is whole seconds, so `5/100ms` is told as 50 in one.
     let window = whole_seconds(limit.per);
     let amount =
         u128::from(limit.amount) * u128::from(window) * 1_000_000_000 / limit.per.as_nanos();
-    let amount = amount.min(MAX_INTEGER.into());
+    push(field, ";q=", amount.try_into().unwrap_or(MAX_INTEGER));
     match limit.measure {
-        Measure::Requests | Measure::Units => format!(";q={amount};w={window}"),
-        Measure::Bytes => format!(";q={amount};qu=\"content-bytes\";w={window}"),
-        Measure::Concurrency => format!(";q={amount};qu=\"concurrent-requests\""),
+        Measure::Requests | Measure::Units => push(field, ";w=", window),
+        Measure::Bytes => push(field, ";qu=\"content-bytes\";w=", window),
+        Measure::Concurrency => field.push_str(";qu=\"concurrent-requests\""),
     }
 }
 
-fn state(allowance: &Allowance) -> String {
-    let remaining = allowance.remaining.min(MAX_INTEGER);
-    match allowance.limit.measure {
-        Measure::Concurrency => format!(";r={remaining}"),
-        _ => format!(";r={remaining};t={}", whole_seconds(allowance.reset)),
+fn push_state(field: &mut String, allowance: &Allowance) {
+    push(field, ";r=", allowance.remaining);
+    if allowance.limit.measure != Measure::Concurrency {
+        push(field, ";t=", whole_seconds(allowance.reset));
     }
+}
+
+/// `write!` would take a twentieth of a request's instructions.
+fn push(field: &mut String, before: &str, number: u64) {
+    field.extend([before, itoa::Buffer::new().format(number.min(MAX_INTEGER))]);
 }
 
 fn whole_seconds(span: Duration) -> u64 {
