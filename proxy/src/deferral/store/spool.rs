@@ -187,7 +187,8 @@ mod tests {
     #[test]
     fn requests_share_no_block_and_the_file_is_never_larger_than_they_were() {
         let mut random = fastrand::Rng::with_seed(1);
-        let file = tempfile::tempfile().unwrap();
+        let named = tempfile::NamedTempFile::new().unwrap();
+        let file = named.as_file();
         let reopen = |held: &[(Placement, Vec<u8>)]| {
             let used = held.iter().map(|(placement, _)| placement);
             Spool::new(file.try_clone().unwrap(), used).unwrap()
