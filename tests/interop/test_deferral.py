@@ -114,7 +114,7 @@ def test_every_202_under_load_is_on_disk_and_forwarding_goes_on(lab: Lab) -> Non
     # Nothing listens for `jobs`, so all of its requests are stored.
     flags = ("--upstream", f"jobs=127.0.0.1:{free_port()}", "--threads", "1")
     gate = lab.gate(port, *flags, policy=POLICY)
-    (lab.folder / "body").write_bytes(b"x" * 1024)
+    (lab.folder / "payload").write_bytes(b"x" * 1024)
     report(f"one write and fdatasync: {sync_time(lab.folder):.2f} ms")
 
     acknowledged = 0
@@ -122,13 +122,15 @@ def test_every_202_under_load_is_on_disk_and_forwarding_goes_on(lab: Lab) -> Non
         probe = h2load(lab, "probe", f"{gate.url}/", "--clients=1", "--rps=97")
         beside = "nothing"
         if path:
-            load = h2load(lab, "load", gate.url + path, "--data=body", "--clients=50", "--rps=50")
+            load = h2load(
+                lab, "load", gate.url + path, "--data=payload", "--clients=50", "--rps=50"
+            )
             times = results(lab, "load", load, status)
             acknowledged += len(times) * (status == 202)
             beside = f"{path} at {summary(times)}"
         report(f"forwarding: {summary(results(lab, 'probe', probe, 204))}; beside {beside}")
     for clients in (1, 64):
-        load = h2load(lab, "load", f"{gate.url}/outbox", "--data=body", f"--clients={clients}")
+        load = h2load(lab, "load", f"{gate.url}/outbox", "--data=payload", f"--clients={clients}")
         times = results(lab, "load", load, 202)
         acknowledged += len(times)
         report(f"durable accepts from {clients} connections: {summary(times)}")
