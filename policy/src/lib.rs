@@ -14,6 +14,7 @@ mod floor;
 mod gate;
 mod limit;
 mod pacer;
+pub mod proxies;
 pub mod quantity;
 pub mod quota;
 pub mod refusal;

@@ -1,4 +1,4 @@
-//! The addresses that the configuration names: listeners, upstreams and trusted proxies.
+//! The addresses that the configuration names: listeners and upstreams.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use http::uri::Authority;
-use ipnet::IpNet;
 
 /// The name of the upstream that routes use unless they name another.
 pub const DEFAULT_UPSTREAM: &str = "default";
@@ -181,41 +180,6 @@ impl FromStr for Target {
             },
         };
         Ok(Self { scheme, host })
-    }
-}
-
-/// One entry of `--trusted-proxies`.
-#[derive(Clone, Debug)]
-pub struct Networks(pub Vec<IpNet>);
-
-const PRIVATE: [&str; 7] = [
-    "127.0.0.0/8",
-    "10.0.0.0/8",
-    "172.16.0.0/12",
-    "192.168.0.0/16",
-    "100.64.0.0/10",
-    "::1/128",
-    "fc00::/7",
-];
-
-impl FromStr for Networks {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim();
-        let names = if text == "private" {
-            &PRIVATE[..]
-        } else {
-            &[text]
-        };
-        let parse = |name: &&str| {
-            name.parse()
-                .or_else(|_| name.parse::<IpAddr>().map(IpNet::from))
-        };
-        let networks = names.iter().map(parse).collect::<Result<_, _>>();
-        networks
-            .map(Self)
-            .map_err(|_| "expected an address, a network such as 10.0.0.0/8, or private".into())
     }
 }
 

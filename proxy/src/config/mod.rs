@@ -8,8 +8,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
+use tidegate_policy::proxies::Networks;
 
-use self::address::{Listen, NamedTargets, Networks, Place};
+use self::address::{Listen, NamedTargets, Place};
 use crate::{admin, credentials, fleet, listen, logging, rollout, upstream};
 
 #[derive(Debug, clap::Args)]

@@ -135,7 +135,8 @@ fn is_live(pod: &Pod) -> bool {
     pod.metadata.deletion_timestamp.is_none() && !matches!(phase, Some("Succeeded" | "Failed"))
 }
 
-fn bypass(service: &Service, pod: &Pod, plan: Option<&Plan>) -> Option<Reason> {
+/// How a Service of the pod's namespace reaches it past its gate, if it does.
+pub fn bypass(service: &Service, pod: &Pod, plan: Option<&Plan>) -> Option<Reason> {
     let spec = service.spec.as_ref()?;
     let selector = spec
         .selector

@@ -4,6 +4,7 @@
 //! annotation. Then it builds the sidecars from the plan. A pod that has a plan gets only the
 //! second step, so injecting again changes nothing, or brings the sidecars up to date.
 
+mod annotations;
 mod plan;
 mod pod;
 mod redirect;
@@ -14,9 +15,10 @@ mod tests;
 
 use serde_json::json;
 
+pub use self::annotations::{check_owner, is_object_name};
 pub use self::plan::Plan;
-pub use self::pod::{Pod, Strings};
-pub use self::sidecar::{ADMIN_PORT, Mounted, Settings};
+pub use self::pod::{Metadata, Pod, Strings};
+pub use self::sidecar::{ADMIN_PORT, Mounted, Settings, min_version};
 
 /// The label, on a namespace or a pod, that opts in or out.
 pub const INJECT: &str = "tidegate.io/inject";
@@ -36,7 +38,8 @@ const INJECTED: &str = "tidegate.io/injected";
 pub const PLAN: &str = "tidegate.io/plan";
 const TRUSTED_KEYS: &str = "tidegate.io/trusted-keys";
 
-const ANNOTATIONS: [&str; 9] = [
+/// The annotations that users write.
+const ANNOTATIONS: [&str; 7] = [
     POLICY,
     PORTS,
     REDIRECT,
@@ -44,8 +47,6 @@ const ANNOTATIONS: [&str; 9] = [
     RESOURCES,
     CONFIG,
     STATE_VOLUME,
-    PLAN,
-    TRUSTED_KEYS,
 ];
 
 /// Kubernetes' own default.
@@ -55,14 +56,22 @@ const GRACE_SECONDS: u64 = 30;
 pub enum Refusal {
     #[error("the label {INJECT} is {0:?}; it must be enabled or disabled")]
     Label(String),
-    #[error("{0} is not one of Tidegate's annotations: {known}", known = ANNOTATIONS[..6].join(", "))]
+    #[error("{0} is not one of Tidegate's annotations: {known}", known = ANNOTATIONS.join(", "))]
     UnknownAnnotation(String),
+    #[error("{INJECT} is a label; move it from the pod's annotations to its labels")]
+    NotAnAnnotation,
+    #[error("{0} is an annotation; move it from the pod's labels to its annotations")]
+    NotALabel(&'static str),
+    #[error("{0} has no effect on a workload's own metadata; move it to the pod template's {1}")]
+    OnOwner(&'static str, &'static str),
     #[error("the annotation {0} is unusable: {1}")]
     Annotation(&'static str, String),
     #[error(
         "no container has a TCP port named {0:?}; list the ports to protect in the annotation {PORTS}"
     )]
     NoSuchPort(String),
+    #[error("the containers {1} and {2} give the name {0:?} to different ports; rename one")]
+    AmbiguousPort(String, String, String),
     #[error("{0} and {1} are the same port; list only one in the annotation {PORTS}")]
     SamePort(String, String),
     #[error("the pod already has a container or volume named {0}")]
@@ -118,8 +127,7 @@ pub fn is_wanted(pod: &Pod) -> Result<bool, Refusal> {
     if let Some(choice) = opted_in(&pod.metadata.labels)? {
         return Ok(choice);
     }
-    let asks = our_annotations(pod).next().is_some();
-    Ok(asks || plan::find_port(pod, plan::USUAL_PORT).is_some())
+    Ok(annotations::asks(pod) || plan::find_port(pod, plan::USUAL_PORT).is_some())
 }
 
 /// Adds the gates to a pod that [`is_wanted`], and returns warnings. After a refusal the pod is of
@@ -130,9 +138,8 @@ pub fn inject(
     settings: &Settings,
     policy: Option<&Mounted>,
 ) -> Result<Vec<String>, Refusal> {
-    if let Some(unknown) = our_annotations(pod).find(|name| !ANNOTATIONS.contains(name)) {
-        return Err(Refusal::UnknownAnnotation(unknown.into()));
-    } else if pod.has("hostNetwork", "", true) {
+    annotations::check(pod)?;
+    if pod.has("hostNetwork", "", true) {
         return Err(Refusal::HostNetwork);
     } else if pod.has("os", "/name", "windows") {
         return Err(Refusal::Windows);
@@ -144,9 +151,8 @@ pub fn inject(
         return Err(Refusal::Mesh(sign));
     }
     let mut warnings = Vec::new();
-    let containers = pod.spec.init_containers.iter().map(|init| &init.name[..]);
-    let plan = match Plan::recorded(&pod.metadata.annotations, containers) {
-        Some(plan) if plan.answers(&asked) => plan,
+    let plan = match Plan::of(pod) {
+        Some(plan) if plan.answers(&asked) && plan.fits(pod) => plan,
         Some(_) => return Err(Refusal::OtherPlan),
         None => {
             let plan = Plan::new(pod, &asked)?;
@@ -164,11 +170,6 @@ pub fn inject(
         .annotations
         .insert(PLAN.into(), json!(plan).to_string());
     Ok(warnings)
-}
-
-fn our_annotations(pod: &Pod) -> impl Iterator<Item = &str> {
-    let names = pod.metadata.annotations.keys().map(String::as_str);
-    names.filter(|name| name.starts_with("tidegate.io/") && *name != VOTER)
 }
 
 /// The application gets SIGTERM before the gate does, while requests are still on their way to the
@@ -196,7 +197,7 @@ fn pause_before_stopping(pod: &mut Pod, plan: &Plan, seconds: u16) -> Vec<String
                 hooks.insert("preStop".into(), json!({"sleep": {"seconds": seconds}}));
                 spec.termination_grace_period_seconds = Some(grace.saturating_add(seconds.into()));
             }
-            Some(hook) if hook.get("sleep").is_some() => {}
+            Some(hook) if hook["sleep"]["seconds"].as_u64() >= Some(seconds.into()) => {}
             Some(_) => warnings.push(format!(
                 "the preStop hook of {} must keep it serving for {seconds}s, or rolling updates lose requests",
                 container.name

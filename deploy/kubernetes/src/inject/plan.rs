@@ -78,8 +78,10 @@ impl Asked {
 
 impl Plan {
     pub fn new(pod: &Pod, asked: &Asked) -> Result<Self, Refusal> {
-        let declared = pod.all_containers().flat_map(|container| &container.ports);
-        let mut used: BTreeSet<_> = declared.map(|port| port.container_port).collect();
+        let mut used: BTreeSet<_> = pod
+            .all_ports()
+            .map(|(_, port)| port.container_port)
+            .collect();
         let mut free_from = |first: u16| {
             let free = (first..=u16::MAX).find(|port| used.insert(*port));
             free.ok_or_else(|| Refusal::Annotation(PORTS, "no port is free for a gate".into()))
@@ -88,6 +90,11 @@ impl Plan {
         for (name, h2c) in &asked.ports {
             let (container, port) =
                 find_port(pod, name).ok_or_else(|| Refusal::NoSuchPort(name.clone()))?;
+            let is_other = |other: &Port| other.container_port != port.container_port;
+            if let Some((other, _)) = named(pod, name).find(|(_, other)| is_other(other)) {
+                let (first, second) = (container.name.clone(), other.name.clone());
+                return Err(Refusal::AmbiguousPort(name.clone(), first, second));
+            }
             if let Some(same) = gates
                 .iter()
                 .find(|gate| gate.upstream == port.container_port)
@@ -121,6 +128,32 @@ impl Plan {
         let plan: Self = serde_json::from_str(annotations.get(PLAN)?).ok()?;
         let first = plan.sidecar_names().next()?;
         init_containers.any(|name| name == first).then_some(plan)
+    }
+
+    pub fn of(pod: &Pod) -> Option<Self> {
+        let containers = pod.spec.init_containers.iter().map(|init| &init.name[..]);
+        Self::recorded(&pod.metadata.annotations, containers)
+    }
+
+    /// Whether the application's ports are still as [`Plan::divert`] left them.
+    pub fn fits(&self, pod: &Pod) -> bool {
+        self.sidecar_names()
+            .zip(&self.gates)
+            .all(|(sidecar, gate)| {
+                let mut holders = named(pod, &gate.port);
+                let name_leads_to_gate = if self.redirect {
+                    find_port(pod, &gate.port).is_some()
+                        && holders.all(|(_, port)| port.container_port == gate.upstream)
+                } else {
+                    holders.all(|(holder, _)| holder.name == sidecar)
+                };
+                let mut upstreams = pod
+                    .all_ports()
+                    .filter(|(app, _)| app.name == gate.container);
+                name_leads_to_gate
+                    && upstreams
+                        .any(|(_, port)| port.is_tcp() && port.container_port == gate.upstream)
+            })
     }
 
     pub fn answers(&self, asked: &Asked) -> bool {
@@ -170,6 +203,12 @@ impl Gate {
             }
         }
     }
+}
+
+/// Kubernetes keeps a port's name unique only within its container.
+fn named<'a>(pod: &'a Pod, name: &'a str) -> impl Iterator<Item = (&'a Container, &'a Port)> {
+    pod.all_ports()
+        .filter(move |(_, port)| port.name.as_deref() == Some(name))
 }
 
 /// Finds an application's TCP port by its name or number.

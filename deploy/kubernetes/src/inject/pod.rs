@@ -81,6 +81,11 @@ impl Pod {
             .chain(&self.spec.containers)
     }
 
+    pub fn all_ports(&self) -> impl Iterator<Item = (&Container, &Port)> {
+        self.all_containers()
+            .flat_map(|container| container.ports.iter().map(move |port| (container, port)))
+    }
+
     /// Whether the spec has this value at a field and a JSON pointer into it.
     pub fn has(&self, field: &str, pointer: &str, value: impl Into<Value>) -> bool {
         let found = self.spec.rest.get(field);

@@ -178,6 +178,20 @@ pub fn install(
     Ok(())
 }
 
+/// The floor that an earlier injection gave to the pod's gates.
+pub fn min_version(pod: &Pod) -> Option<u64> {
+    let ours = container_names(&Plan::of(pod)?);
+    let gates = pod
+        .all_containers()
+        .filter(|gate| ours.contains(&gate.name));
+    gates
+        .filter_map(|gate| gate.rest.get("env")?.as_array())
+        .flatten()
+        .filter(|variable| variable["name"] == "TIDEGATE_MIN_VERSION")
+        .filter_map(|variable| variable["value"].as_str()?.parse().ok())
+        .max()
+}
+
 fn environment(
     pod: &Pod,
     gate: &Gate,
@@ -204,10 +218,7 @@ fn environment(
         ("SHUTDOWN_GRACE", "0s".into()),
     ];
     if let Some(networks) = pod.annotation(TRUSTED_PROXIES) {
-        variables.push((
-            "TRUSTED_PROXIES",
-            networks.replace(' ', "").replace('$', "$$"),
-        ));
+        variables.push(("TRUSTED_PROXIES", networks.replace(' ', "")));
     }
     if pod.annotation(CONFIG).is_some() {
         variables.push(("CONFIG", format!("{CONFIG_DIR}/config.yaml")));

@@ -301,3 +301,78 @@ fn a_secret_with_further_configuration_is_mounted_in_the_gate_alone() {
     assert_eq!(variable(gate, "TIDEGATE_CONFIG"), &json!(file));
     assert_eq!(spec["containers"][0].get("volumeMounts"), None);
 }
+
+fn refusal(pod: &Value) -> String {
+    injected(pod).unwrap_err().to_string()
+}
+
+#[test]
+fn a_label_and_an_annotation_are_not_taken_for_each_other() {
+    let mut pod = shop(json!({}));
+    pod["metadata"]["labels"] = json!({POLICY: "shop"});
+    assert!(refusal(&pod).contains("policy is an annotation"));
+    pod["spec"]["containers"][0]["ports"] = json!([]);
+    assert!(refusal(&pod).contains("policy is an annotation"));
+    assert!(refusal(&shop(json!({INJECT: "disabled"}))).contains("inject is a label"));
+    assert!(refusal(&shop(json!({"tidegate.io/state": "a"}))).ends_with(STATE_VOLUME));
+}
+
+#[test]
+fn a_name_that_two_containers_give_to_different_ports_is_refused() {
+    for annotations in [json!({}), json!({REDIRECT: "true"})] {
+        let mut pod = shop(annotations);
+        pod["spec"]["containers"][1]["ports"] = json!([{"name": "http", "containerPort": 9090}]);
+        assert!(refusal(&pod).contains("app and logs give the name \"http\""));
+    }
+}
+
+#[test]
+fn a_plan_is_not_trusted_once_the_applications_port_has_changed() {
+    for (redirect, field, value) in [
+        ("false", "containerPort", json!(8001)),
+        ("false", "name", json!("http")),
+        ("false", "protocol", json!("UDP")),
+        ("true", "containerPort", json!(8001)),
+        ("true", "name", json!("web")),
+    ] {
+        let mut pod = injected(&shop(json!({REDIRECT: redirect}))).unwrap();
+        pod["spec"]["containers"][0]["ports"][0][field] = value;
+        assert!(
+            matches!(injected(&pod), Err(Refusal::OtherPlan)),
+            "{redirect} {field}"
+        );
+    }
+}
+
+#[test]
+fn a_sleep_that_is_shorter_than_the_pause_gets_a_warning() {
+    for (seconds, expected) in [(4, 1), (5, 0)] {
+        let mut pod = shop(json!({}));
+        pod["spec"]["containers"][0]["lifecycle"]["preStop"] =
+            json!({"sleep": {"seconds": seconds}});
+        let mut pod: Pod = serde_json::from_value(pod).unwrap();
+        let warnings = inject(&mut pod, &Namespace::default(), &settings(), None).unwrap();
+        assert_eq!(warnings.len(), expected, "{warnings:?}");
+    }
+}
+
+#[test]
+fn values_that_would_keep_the_pod_from_starting_are_refused() {
+    for (name, value) in [
+        (TRUSTED_PROXIES, "10.0.0.0/33"),
+        (TRUSTED_PROXIES, "private,"),
+        (TRUSTED_PROXIES, "$(POD_IP)"),
+        (POLICY, ""),
+        (POLICY, "shop/policy"),
+        (CONFIG, "Shop"),
+        (CONFIG, "shop-"),
+    ] {
+        let refusal = refusal(&shop(json!({name: value})));
+        assert!(
+            refusal.contains(&format!("{name} is unusable")),
+            "{refusal}"
+        );
+    }
+    let usable = json!({TRUSTED_PROXIES: "private, 192.0.2.7/24,::1", POLICY: "shop-2.policy"});
+    injected(&shop(usable)).unwrap();
+}

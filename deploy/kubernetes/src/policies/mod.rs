@@ -16,7 +16,7 @@ use tidegate_policy::document::{Faults, Policy, text};
 use tidegate_policy::signing::{Envelope, Floor, Identity, PublicKey, Rollback, Unverified};
 
 pub use self::ledger::Ledger;
-use crate::inject::Mounted;
+use crate::inject::{Mounted, is_object_name};
 
 pub const KEY: &str = "tidegate.yaml";
 
@@ -74,7 +74,7 @@ impl Trust {
     }
 
     /// Verifies and parses, as a gate would.
-    fn open(&self, config_map: &ConfigMap) -> Result<Signed, Rejection> {
+    pub fn open(&self, config_map: &ConfigMap) -> Result<Signed, Rejection> {
         let bytes =
             policy_in(config_map).ok_or_else(|| Rejection::Missing(config_map.name_any()))?;
         let envelope = Envelope::open(&text::decode(bytes)?);
@@ -170,8 +170,7 @@ impl Policies {
     async fn fetch(&self, namespace: &str, name: &str) -> Result<Signed, Rejection> {
         let missing = || Rejection::Missing(name.into());
         // The name becomes part of a URL.
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || ['-', '.'].contains(&c);
-        if !name.starts_with(char::is_alphanumeric) || !name.chars().all(is_plain) {
+        if !is_object_name(name) {
             return Err(missing());
         }
         let api = Api::<ConfigMap>::namespaced(self.client.clone(), namespace);

@@ -2,16 +2,20 @@
 //!
 //! A document that needs no change is printed as it came, comments and all.
 
+mod neighbours;
+#[cfg(test)]
+mod tests;
+
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::PathBuf;
 
-use k8s_openapi::api::core::v1::ConfigMap;
 use miette::{Context, IntoDiagnostic, Result, ensure};
 use serde_json::Value;
 use tidegate_policy::document::text;
 
-use crate::inject::{self, Mounted, Namespace, POLICY, Pod, Settings};
+use self::neighbours::Neighbours;
+use crate::inject::{self, Metadata, Mounted, Namespace, POLICY, Plan, Pod, Settings};
 
 const MAX_BYTES: u64 = 64 << 20;
 
@@ -21,9 +25,9 @@ pub struct Args {
     #[arg(default_value = "-")]
     file: PathBuf,
 
-    /// The lowest policy version that a new pod accepts
-    #[arg(long, value_name = "N", default_value = "1")]
-    min_version: u64,
+    /// The lowest policy version that a new pod accepts [default: what it was injected with, or 1]
+    #[arg(long, value_name = "N")]
+    min_version: Option<u64>,
 
     #[command(flatten)]
     settings: Settings,
@@ -31,13 +35,16 @@ pub struct Args {
 
 struct Job<'a> {
     args: &'a Args,
-    /// The manifest's policies that have `defer` routes.
-    deferring: Vec<ConfigMap>,
+    neighbours: Neighbours,
+    warnings: Vec<String>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let input = read(args).wrap_err_with(|| format!("cannot read {}", args.file.display()))?;
-    let output = inject_all(&input, args)?;
+    let (output, warnings) = inject_all(&input, args)?;
+    for warning in warnings {
+        eprintln!("warning: {warning}");
+    }
     match io::stdout().write_all(output.as_bytes()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.into_diagnostic(),
@@ -60,21 +67,26 @@ fn read(args: &Args) -> Result<String> {
     String::from_utf8(bytes).or_else(|error| text::decode(error.as_bytes()).into_diagnostic())
 }
 
-fn inject_all(input: &str, args: &Args) -> Result<String> {
+/// The new manifest, and warnings.
+fn inject_all(input: &str, args: &Args) -> Result<(String, Vec<String>)> {
     let documents = documents(input.trim_start_matches('\u{feff}'));
-    let job = Job {
+    // A document that cannot be read is reported when its turn comes.
+    let objects = documents.iter().filter_map(|document| parse(document).ok());
+    let (neighbours, warnings) = Neighbours::among(objects, args.settings.trust.as_ref());
+    let mut job = Job {
         args,
-        deferring: deferring(&documents, &args.settings),
+        neighbours,
+        warnings,
     };
     let mut output = String::new();
     let mut line = 1;
     for document in documents {
-        let injected = inject_document(document, &job);
+        let injected = inject_document(document, &mut job);
         output +=
             &injected.wrap_err_with(|| format!("cannot inject the document at line {line}"))?;
         line += document.lines().count();
     }
-    Ok(output)
+    Ok((output, job.warnings))
 }
 
 /// Cuts before each `---` that starts a line, as kubectl does.
@@ -97,25 +109,13 @@ fn documents(input: &str) -> Vec<&str> {
     cuts.windows(2).map(|cut| &input[cut[0]..cut[1]]).collect()
 }
 
-/// A document that cannot be read is reported when its turn comes.
-fn deferring(documents: &[&str], settings: &Settings) -> Vec<ConfigMap> {
-    let trust = settings.trust.clone().unwrap_or_default();
-    let objects = documents.iter().filter_map(|document| parse(document).ok());
-    let objects = objects.flat_map(|object| match object["items"].as_array() {
-        Some(items) => items.clone(),
-        None => vec![object],
-    });
-    let config_maps = objects.filter_map(|object| serde_json::from_value(object).ok());
-    config_maps.filter(|found| trust.defers(found)).collect()
-}
-
 fn parse(document: &str) -> Result<Value> {
     // Kubernetes reads YAML 1.1, in which a file mode of 0644 is octal.
     let options = serde_saphyr::options! { legacy_octal_numbers: true };
     serde_saphyr::from_str_with_options(document, options).into_diagnostic()
 }
 
-fn inject_document(document: &str, job: &Job) -> Result<String> {
+fn inject_document(document: &str, job: &mut Job) -> Result<String> {
     let before = parse(document)?;
     let mut after = before.clone();
     inject_object(&mut after, job)?;
@@ -130,7 +130,7 @@ fn inject_document(document: &str, job: &Job) -> Result<String> {
     Ok(marker.to_owned() + &serde_saphyr::to_string(&after).into_diagnostic()?)
 }
 
-fn inject_object(object: &mut Value, job: &Job) -> Result<()> {
+fn inject_object(object: &mut Value, job: &mut Job) -> Result<()> {
     let field = |pointer| {
         object
             .pointer(pointer)
@@ -151,13 +151,47 @@ fn inject_object(object: &mut Value, job: &Job) -> Result<()> {
                 .flatten()
                 .try_for_each(|item| inject_object(item, job));
         }
-        _ => return Ok(()),
+        _ => {
+            if holds_wanted_pod(object) {
+                let why = "its pods get no gate, since this kind is unknown; use the webhook";
+                job.warnings.push(format!("{title}: {why}"));
+            }
+            return Ok(());
+        }
     };
     let owner = object.clone();
     if let Some(template) = object.pointer_mut(place) {
         for warning in inject_pod(template, &owner, job).wrap_err(title.clone())? {
-            eprintln!("warning: {title}: {warning}");
+            job.warnings.push(format!("{title}: {warning}"));
         }
+    }
+    Ok(())
+}
+
+/// Whether there is a pod template at any depth that is not known to need no gate.
+fn holds_wanted_pod(value: &Value) -> bool {
+    match value {
+        Value::Object(_) if value["spec"]["containers"].is_array() => {
+            let pod = serde_json::from_value(value.clone());
+            !pod.is_ok_and(|pod| matches!(inject::is_wanted(&pod), Ok(false)))
+        }
+        Value::Object(fields) => fields.values().any(holds_wanted_pod),
+        Value::Array(items) => items.iter().any(holds_wanted_pod),
+        _ => false,
+    }
+}
+
+fn check_owner(owner: &Value, pod: &Pod) -> Result<()> {
+    if owner["kind"] == "Pod" {
+        return Ok(());
+    }
+    for metadata in [
+        &owner["metadata"],
+        &owner["spec"]["jobTemplate"]["metadata"],
+    ] {
+        let metadata: Option<Metadata> =
+            serde_json::from_value(metadata.clone()).into_diagnostic()?;
+        inject::check_owner(&metadata.unwrap_or_default(), pod).into_diagnostic()?;
     }
     Ok(())
 }
@@ -165,8 +199,12 @@ fn inject_object(object: &mut Value, job: &Job) -> Result<()> {
 fn inject_pod(template: &mut Value, owner: &Value, job: &Job) -> Result<Vec<String>> {
     let args = job.args;
     let mut pod: Pod = serde_json::from_value(template.clone()).into_diagnostic()?;
+    check_owner(owner, &pod)?;
     if !inject::is_wanted(&pod).into_diagnostic()? {
-        let why = "left alone, since it opted out or has no port named http";
+        let why = match Plan::of(&pod) {
+            Some(_) => "it opted out but keeps the gate that it has; use the original manifest",
+            None => "left alone, since it opted out or has no port named http",
+        };
         return Ok(vec![why.into()]);
     }
     let claims = owner["spec"]["volumeClaimTemplates"].as_array();
@@ -176,12 +214,8 @@ fn inject_pod(template: &mut Value, owner: &Value, job: &Job) -> Result<Vec<Stri
     let namespace = owner["metadata"]["namespace"].as_str();
     let policy = pod.annotation(POLICY).map(|name| Mounted {
         config_map: name.into(),
-        min_version: args.min_version,
-        defers: job.deferring.iter().any(|ConfigMap { metadata, .. }| {
-            // Whichever of the two names no namespace gets kubectl's, which may be the other's.
-            let namespaces = metadata.namespace.as_deref().zip(namespace);
-            metadata.name.as_deref() == Some(name) && namespaces.is_none_or(|(a, b)| a == b)
-        }),
+        min_version: args.min_version.or(inject::min_version(&pod)).unwrap_or(1),
+        defers: job.neighbours.defers(name, namespace),
     });
     let warnings = inject::inject(
         &mut pod,
@@ -189,56 +223,8 @@ fn inject_pod(template: &mut Value, owner: &Value, job: &Job) -> Result<Vec<Stri
         &args.settings,
         policy.as_ref(),
     );
-    let warnings = warnings.into_diagnostic()?;
+    let mut warnings = warnings.into_diagnostic()?;
+    warnings.extend(job.neighbours.bypasses(&pod, namespace)?);
     *template = serde_json::to_value(pod).into_diagnostic()?;
     Ok(warnings)
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::Parser;
-
-    use super::*;
-
-    #[derive(Parser)]
-    struct Line {
-        #[command(flatten)]
-        args: Args,
-    }
-
-    fn injected(input: &str) -> Result<String> {
-        inject_all(input, &Line::parse_from(["inject", "--image", "gate"]).args)
-    }
-
-    const OTHERS: &str = "# Notes\n---\nkind: Service # kept\napiVersion: v1\n---\n\n--- # last\nkind: Note\ntext: |\n  ---\n----: 1\n";
-    const POD: &str = "apiVersion: v1\nkind: Pod\nmetadata:\nspec:\n  containers: [{name: app, ports: [{name: http, containerPort: 80}]}]\n";
-
-    #[test]
-    fn other_documents_keep_every_byte_and_a_second_pass_changes_nothing() {
-        let once = injected(&format!("{OTHERS}---\n{POD}")).unwrap();
-        assert!(once.starts_with(&format!("{OTHERS}---\n")), "{once}");
-        assert!(once.contains("name: tidegate\n"), "{once}");
-        assert_eq!(injected(&once).unwrap(), once);
-    }
-
-    #[test]
-    fn pods_are_found_in_lists_and_cron_jobs_and_in_json() {
-        let pod: Value = serde_saphyr::from_str(POD).unwrap();
-        let spec =
-            serde_json::json!({"jobTemplate": {"spec": {"template": {"spec": pod["spec"]}}}});
-        let job = serde_json::json!({"apiVersion": "batch/v1", "kind": "CronJob", "spec": spec});
-        let list = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": [pod, job]});
-        let output = injected(&list.to_string()).unwrap();
-        assert_eq!(output.matches("name: tidegate\n").count(), 2, "{output}");
-    }
-
-    #[test]
-    fn an_error_names_the_document_and_the_workload() {
-        let broken = "---\napiVersion: v1\nkind: Pod\nmetadata: {name: shop}\nspec: []\n";
-        let error = format!("{:#}", injected(&format!("{POD}{broken}")).unwrap_err());
-        assert!(
-            error.contains("line 6") && error.contains("Pod shop"),
-            "{error}"
-        );
-    }
 }
