@@ -38,9 +38,11 @@ groups:
           avg by (namespace, job) (
             max by (namespace, job, instance) (avg_over_time(tidegate_queue_full[5m])))
 
-      # How many replicas the offered work would fill.
+      # How many replicas the offered work would fill, by region where targets have that label.
       - record: job:tidegate_demand_ratio:sum
-        expr: sum by (namespace, job) (max by (namespace, job, instance) (tidegate_demand_ratio))
+        expr: |
+          sum by (namespace, job, region) (
+            max by (namespace, job, region, instance) (tidegate_demand_ratio))
 
       - record: job:tidegate_demand_ratio:avg
         expr: avg by (namespace, job) (max by (namespace, job, instance) (tidegate_demand_ratio))

@@ -17,6 +17,8 @@ pub const HIGH_QUANTILE: f64 = 0.975;
 
 const TREND_DAYS: usize = 56;
 const TRIAL_WEEKS: usize = 4;
+/// A level that has risen by this factor since a trial has changed, and is not merely noisy.
+const LEAST_STEP: f64 = 1.25;
 
 /// For each hour from the end of the history.
 #[derive(Debug)]
@@ -119,15 +121,24 @@ fn expect(demand: &[f64], hours: usize) -> Result<Vec<f64>> {
 /// no week to spare for one, the week before stands in for a forecast.
 fn raise(expected: &[f64], demand: &[f64], trials: &[Trial]) -> Vec<f64> {
     let lift = lift(demand).max(f64::MIN_POSITIVE);
-    let mut pairs: Vec<_> = (trials.iter().take(TRIAL_WEEKS))
-        .flat_map(|trial| demand[trial.origin..].iter().zip(&trial.expected))
+    let mut weeks: Vec<_> = (trials.iter().take(TRIAL_WEEKS))
+        .map(|trial| (&demand[trial.origin..], &trial.expected[..]))
         .collect();
-    if pairs.is_empty() {
-        pairs.extend(demand[WEEK..].iter().zip(demand));
+    if weeks.is_empty() {
+        weeks.push((&demand[WEEK..], demand));
     }
-    let ratios = pairs
-        .into_iter()
-        .map(|(actual, expected)| (actual + lift) / (expected + lift));
+    let level = |hours: &[f64]| hours.iter().take(WEEK).sum::<f64>() / WEEK as f64 + lift;
+    let ratios = weeks.into_iter().flat_map(|(actual, foreseen)| {
+        let step = level(expected) / level(foreseen);
+        actual.iter().zip(foreseen).map(move |(actual, foreseen)| {
+            let ratio = (actual + lift) / (foreseen + lift);
+            // The forecast already has the step, so an hour nearer the new level is judged by that.
+            match step >= LEAST_STEP && ratio > step.sqrt() {
+                true => ratio / step,
+                false => ratio,
+            }
+        })
+    });
     let excess = quantile(ratios, HIGH_QUANTILE).max(1.0) - 1.0;
     expected
         .iter()

@@ -11,6 +11,8 @@ pub const LEAST_HOURS: usize = 2 * WEEK;
 /// Older history says little about next month.
 pub const MOST_HOURS: usize = 16 * WEEK;
 
+/// With no demand for this long at first, a region was not yet in service. A weekend is shorter.
+const LEAST_IDLE_HOURS: usize = 4 * DAY;
 const HOUR_SECONDS: i64 = 3600;
 const MAX_DEMAND: f64 = 1e15;
 
@@ -80,7 +82,7 @@ impl Samples {
                 );
             }
             let span = recent().next().unwrap_or(end)..end;
-            let series = Series::filled(name, span.map(|hour| hours.get(&hour).copied()));
+            let mut series = Series::filled(name, span.map(|hour| hours.get(&hour).copied()));
             let (length, missing) = (series.demand.len(), series.demand.len() - recent().count());
             if length < LEAST_HOURS {
                 fail!(
@@ -96,6 +98,11 @@ impl Samples {
                 );
                 self.notes.push(note);
             }
+            if let Some(hours) = series.drop_idle_start() {
+                let note =
+                    format!("{name}: the first {hours} hours had no demand, and were left out");
+                self.notes.push(note);
+            }
             regions.push(series);
         }
         Ok(History {
@@ -107,6 +114,17 @@ impl Samples {
 }
 
 impl Series {
+    /// A launch is not a trend. Leaves [`LEAST_HOURS`], and says how many hours went.
+    fn drop_idle_start(&mut self) -> Option<usize> {
+        let idle = self.demand.iter().position(|hour| *hour > 0.0)?;
+        let hours = idle.min(self.demand.len().saturating_sub(LEAST_HOURS));
+        (idle >= LEAST_IDLE_HOURS && hours > 0).then(|| {
+            self.demand.drain(..hours);
+            self.observed.drain(..hours);
+            hours
+        })
+    }
+
     /// Fills only from the past, so that a held-out week cannot leak into the weeks before it.
     fn filled(name: &str, hours: impl Iterator<Item = Option<f64>>) -> Self {
         let (mut demand, mut observed) = (Vec::<f64>::new(), Vec::new());

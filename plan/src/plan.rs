@@ -11,9 +11,14 @@ use tidegate_policy::document::{Autoscaling, Money};
 use tidegate_policy::scaling::replicas_for;
 
 use crate::forecast::{Accuracy, Forecast};
-use crate::history::History;
+use crate::history::{History, Series};
 use crate::regions::Regions;
 use crate::{Result, WEEK};
+
+/// A forecast is in doubt above these multiples of the history's highest hour: in the next week,
+/// and over the horizon.
+const DOUBTFUL_PEAK: f64 = 1.5;
+const DOUBTFUL_GROWTH: f64 = 3.0;
 
 pub struct Settings<'a> {
     /// Gives the target load, the floor, the price and the bounds to warn of.
@@ -144,7 +149,7 @@ impl Plan {
                 |peaks: &Option<Vec<f64>>| Some(peaks.as_ref()?[at] * (1.0 + settings.growth));
             let demands = [
                 Some(forecast.expected[..WEEK].iter().sum::<f64>() / WEEK as f64),
-                Some(forecast.high[..WEEK].iter().copied().fold(0.0, f64::max)),
+                Some(highest(&forecast.high[..WEEK])),
                 grown(&none_lost),
                 grown(&one_lost),
                 grown(&two_lost),
@@ -170,6 +175,8 @@ impl Plan {
             notes.push("no residency rule was given, so load may move to any region".into());
         }
         notes.extend(regions.iter().flat_map(|region| settings.concerns(region)));
+        let pairs = history.regions.iter().zip(&regions);
+        notes.extend(pairs.filter_map(|(series, region)| doubt(series, &region.forecast)));
         Ok(Self {
             from: history.end,
             horizon_weeks: settings.horizon_weeks,
@@ -180,6 +187,25 @@ impl Plan {
             notes,
         })
     }
+}
+
+fn highest(hours: &[f64]) -> f64 {
+    hours.iter().copied().fold(0.0, f64::max)
+}
+
+/// A note, if the forecast is far above all that the history holds.
+fn doubt(series: &Series, forecast: &Forecast) -> Option<String> {
+    let (name, seen) = (&series.name, highest(&series.demand));
+    let cases = [
+        ("peak", &forecast.high[..WEEK], DOUBTFUL_PEAK),
+        ("growth", &forecast.high[..], DOUBTFUL_GROWTH),
+    ];
+    cases.into_iter().find_map(|(case, hours, most)| {
+        let times = highest(hours) / seen;
+        (seen > 0.0 && times > most).then(|| {
+            format!("{name}: the forecast for \"{case}\" is {times:.1} times the highest hour of the history; look at --svg before you rely on it")
+        })
+    })
 }
 
 impl Settings<'_> {

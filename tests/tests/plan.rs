@@ -87,6 +87,29 @@ fn one_region_has_a_plan_unless_it_must_survive_its_own_loss() {
 }
 
 #[test]
+fn two_regions_are_not_told_that_both_cannot_be_lost_unless_they_ask() {
+    let arguments = "plan --csv history.csv --column us-east --column eu-west";
+    let (passed, out, _) = run(folder().path(), arguments);
+    assert!(passed && !out.contains("No plan survives"), "{out}");
+    let (passed, _, errors) = run(folder().path(), &format!("{arguments} --survive 2"));
+    assert!(!passed && errors.contains("no other region"), "{errors}");
+}
+
+#[test]
+fn the_chart_never_overwrites_an_input() {
+    let folder = folder();
+    std::os::unix::fs::symlink("history.csv", folder.path().join("link")).unwrap();
+    let inputs = "--csv history.csv --policy policy.yaml --regions regions.yaml";
+    for svg in ["history.csv", "link", "./policy.yaml", "regions.yaml"] {
+        let read = || fs::read(folder.path().join(svg)).unwrap();
+        let before = read();
+        let (passed, _, errors) = run(folder.path(), &format!("plan {inputs} --svg {svg}"));
+        assert!(!passed && errors.contains("would overwrite"), "{errors}");
+        assert!(read() == before);
+    }
+}
+
+#[test]
 fn a_mistake_is_named() {
     let folder = folder();
     for (arguments, cause) in [

@@ -89,3 +89,17 @@ fn idle_and_dwindling_regions_get_figures_that_make_sense() {
         }
     }
 }
+
+#[test]
+fn a_step_in_the_level_is_counted_once() {
+    for days_ago in [2, 5, 7, 10, 14, 20] {
+        let mut demand = noisy(8, 1);
+        let stepped = &mut demand[8 * WEEK - days_ago * 24..];
+        stepped.iter_mut().for_each(|hour| *hour *= 3.0);
+        let high = forecast(demand, 1).high.into_iter().fold(0.0, f64::max);
+        // Next Monday's noon, at the top of its noise.
+        let times = high / (3.0 * 1.2 * truth(8 * WEEK + 12));
+        println!("a step {days_ago} days ago: {times:.2} times the true peak");
+        assert!((0.7..1.6).contains(&times), "{days_ago} days ago: {times}");
+    }
+}

@@ -127,3 +127,29 @@ fn a_regions_name_stays_text_in_the_chart() {
         9
     );
 }
+
+#[test]
+fn the_time_before_a_launch_is_left_out() {
+    let history = table("time,eu", 4, |hour| {
+        let demand = if hour < 300 { 0.0 } else { 470.0 * daily(hour) };
+        format!("{},{demand}", time(hour))
+    });
+    let plan = plan_of(&history, "{}", 0.0).unwrap();
+    assert_eq!(sizes(&plan), [[10, 15, 15, 0, 0]]);
+    let note = "eu: the first 300 hours had no demand, and were left out";
+    assert_eq!(plan.notes, [note]);
+}
+
+#[test]
+fn a_forecast_far_above_the_history_is_pointed_out() {
+    let doubts = |demand: fn(usize) -> f64| {
+        let history = table("time,eu", 2, |hour| {
+            format!("{},{}", time(hour), demand(hour))
+        });
+        let notes = plan_of(&history, "{}", 0.0).unwrap().notes;
+        notes.iter().any(|it| it.contains("times the highest hour"))
+    };
+    assert!(doubts(|hour| 1.0 + hour as f64));
+    assert!(!doubts(|hour| 1000.0 + hour as f64));
+    assert!(!doubts(|_| 0.0));
+}

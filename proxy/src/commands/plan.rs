@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -126,7 +127,38 @@ fn growth(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected a percentage such as 30%")
 }
 
+/// Fails if `--svg` names a file that is read, by whatever path or link.
+fn spare_inputs(args: &Args) -> Result<()> {
+    let identity = |path: &Path| {
+        let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+        Some((file.dev(), file.ino()))
+    };
+    let Some(svg) = args.svg.as_deref().and_then(identity) else {
+        return Ok(());
+    };
+    let csv = args
+        .csv
+        .as_deref()
+        .map(|path| match path.as_os_str() == "-" {
+            true => Path::new("/dev/stdin"),
+            false => path,
+        });
+    for (flag, path) in [
+        ("--csv", csv),
+        ("--policy", args.policy.as_deref()),
+        ("--regions", args.regions.as_deref()),
+        ("--authorization-file", args.authorization_file.as_deref()),
+        ("--prometheus-ca", args.prometheus_ca.as_deref()),
+    ] {
+        if path.and_then(identity) == Some(svg) {
+            bail!("--svg would overwrite the file of {flag}; name another");
+        }
+    }
+    Ok(())
+}
+
 pub fn run(args: &Args) -> Result<()> {
+    spare_inputs(args)?;
     let policy = args
         .policy
         .as_deref()
@@ -163,14 +195,10 @@ pub fn run(args: &Args) -> Result<()> {
     let survive = args
         .survive
         .map_or((plan.regions.len() > 1).into(), usize::from);
-    let (failures, others): (Vec<_>, Vec<_>) =
+    let (failures, mut others): (Vec<_>, Vec<_>) =
         plan.blocked.iter().partition(|it| it.lost.len() <= survive);
-    // Nobody needs telling that a single region cannot be lost.
-    let others = if plan.regions.len() > 1 {
-        &others[..]
-    } else {
-        &[]
-    };
+    // Nobody needs telling that not every region can be lost.
+    others.retain(|it| it.lost.len() < plan.regions.len());
     let lines = |blocked: &[&Blocked]| {
         let lines = blocked
             .iter()
@@ -181,7 +209,7 @@ pub fn run(args: &Args) -> Result<()> {
     if args.json {
         output::json(&plan)?;
     } else {
-        output::line(format!("{plan}\n{}", lines(others)).trim_end())?;
+        output::line(format!("{plan}\n{}", lines(&others)).trim_end())?;
     }
     if !failures.is_empty() {
         bail!("{}", lines(&failures).trim_end());
