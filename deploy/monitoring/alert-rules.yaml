@@ -125,7 +125,17 @@ groups:
           summary: "{{ $labels.job }} at {{ $labels.instance }} has lost audit or webhook events."
           runbook: docs/runbook.md#tidegateeventslost
 
-      # The last two are for `tidegate-kube scale`, and are silent without it.
+      # The rest are for `tidegate-kube scale`, and are silent without it.
+      - alert: TidegateScalerDown
+        expr: |
+          count by (namespace, job) (max_over_time(tidegate_kube_scale_looks_total[1d]))
+          unless count by (namespace, job) (tidegate_kube_scale_looks_total)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "No scaler of {{ $labels.job }} answers, so no workload changes its size."
+          runbook: docs/runbook.md#tidegatescalerdown
+
       - alert: TidegateScalerStalled
         expr: rate(tidegate_kube_scale_looks_total[5m]) == 0
         for: 5m
@@ -134,10 +144,26 @@ groups:
           summary: "The scaler at {{ $labels.instance }} no longer looks at its workloads."
           runbook: docs/runbook.md#tidegatescalerstalled
 
+      - alert: TidegateScalerBlind
+        expr: max without (reason) (tidegate_kube_scale_reason{reason=~"missing_data|policy|api"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The scaler lacks the figures, the policy or the API access to size {{ $labels.workload }}."
+          runbook: docs/runbook.md#tidegatescalerblind
+
       - alert: TidegateScalerLimited
-        expr: tidegate_kube_scale_reason{reason=~"maximum|cost_cap|spot|emergency_override"} == 1
+        expr: tidegate_kube_scale_reason{reason=~"maximum|cost_cap|spot|spot_surplus|not_created|emergency_override"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.workload }} needs more replicas than its bounds allow: {{ $labels.reason }}."
+          summary: "{{ $labels.workload }} is not at the size that its demand and bounds call for: {{ $labels.reason }}."
           runbook: docs/runbook.md#tidegatescalerlimited
+
+      - alert: TidegateOverCostCap
+        expr: tidegate_kube_scale_over_cost_cap == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The replicas of {{ $labels.workload }} cost more than its cap."
+          runbook: docs/runbook.md#tidegateovercostcap

@@ -193,6 +193,9 @@ def test_it_scales_in_only_on_complete_and_calm_figures(workload: Workload) -> N
     workload.gate.report(0, code=500)
     workload.create("max: 20", "firm " * 4).opt_in()
     workload.stays(4, "missing_data")
+    warning = workload.event("TidegateNotScaled")
+    assert f"the pod {workload.name}-0 gave no figures" in warning and "answered 500" in warning
+    assert (workload.kube.folder / "tidegate-scaler.log").read_text().count(warning) == 1
     workload.gate.report(0, state="recovering")
     workload.stays(4, "recovering")
     workload.gate.report(0, deferral={"waiting": 1, "delivering": 0})
@@ -212,6 +215,19 @@ def test_the_floor_is_restored_from_zero_and_spot_replicas_are_no_part_of_it(
     workload.add_pod()
     workload.add_pod()
     workload.stays(5, "steady")
+
+
+def test_a_surplus_on_spot_nodes_is_reported(workload: Workload) -> None:
+    workload.create("min: 1, max: 20", "firm spot spot").opt_in()
+    assert "3 -> 3 replicas (spot_surplus)" in workload.event("TidegateLimited")
+
+
+def test_pods_that_are_never_created_are_reported_and_given_up(workload: Workload) -> None:
+    workload.create("max: 20, startup: 2s")
+    workload.kube(f"kubectl -n shop scale deployment {workload.name} --replicas 4")
+    workload.opt_in()
+    assert "4 -> 4 replicas (not_created)" in workload.event("TidegateLimited")
+    workload.becomes(2)
 
 
 def test_the_cost_cap_holds_until_a_signed_override_which_is_audited(workload: Workload) -> None:

@@ -88,7 +88,23 @@ CASES = [
         {"kube_scale_looks_total{}": "0+4x5 20x55"},
         {"kube_scale_looks_total{}": "0+4x60"},
     ),
-    ("ScalerLimited", *level('kube_scale_reason{reason="cost_cap"}')),
+    (
+        "ScalerDown",
+        {"kube_scale_looks_total{}": "0+4x10 stale"},
+        {
+            'kube_scale_looks_total{pod="old"}': "0+4x10 stale",
+            'kube_scale_looks_total{pod="new"}': "_x13 0+4x50",
+        },
+    ),
+    *(
+        ("ScalerBlind", *level(f'kube_scale_reason{{reason="{reason}"}}'))
+        for reason in ["missing_data", "policy", "api"]
+    ),
+    *(
+        ("ScalerLimited", *level(f'kube_scale_reason{{reason="{reason}"}}'))
+        for reason in ["cost_cap", "spot_surplus", "not_created"]
+    ),
+    ("OverCostCap", *level("kube_scale_over_cost_cap{}")),
 ]
 
 
@@ -116,9 +132,27 @@ def test_an_alert_fires_on_its_cause_and_not_on_a_near_miss(tmp_path, alert, bad
         }
 
     trials = [trial(bad, [{"labels": "{}", "value": 1}]), trial(near_miss, [])]
-    (tmp_path / "test.json").write_text(json.dumps({"rule_files": RULE_FILES, "tests": trials}))
+    try_rules(tmp_path, trials)
+
+
+def test_the_demand_that_a_plan_reads_keeps_its_region(tmp_path):
+    name = "job:tidegate_demand_ratio:sum"
+    series = [
+        {"series": f'tidegate_demand_ratio{{instance="{at}",region="{region}"}}', "values": "1x5"}
+        for at, region in enumerate(["eu", "eu", "us"])
+    ]
+    samples = [
+        {"labels": f'{name}{{region="{region}"}}', "value": value}
+        for region, value in [("eu", 2), ("us", 1)]
+    ]
+    check = {"expr": name, "eval_time": "5m", "exp_samples": samples}
+    try_rules(tmp_path, [{"interval": "1m", "input_series": series, "promql_expr_test": [check]}])
+
+
+def try_rules(folder, trials):
+    (folder / "test.json").write_text(json.dumps({"rule_files": RULE_FILES, "tests": trials}))
     subprocess.run(
-        ["promtool", "test", "rules", tmp_path / "test.json"], check=True, stdout=subprocess.DEVNULL
+        ["promtool", "test", "rules", folder / "test.json"], check=True, stdout=subprocess.DEVNULL
     )
 
 

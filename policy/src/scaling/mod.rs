@@ -71,9 +71,13 @@ keywords!(
         Demand = "demand",
         /// What was asked for is not ready yet.
         Starting = "starting",
+        /// Some of what was asked for does not exist, after longer than a start takes.
+        NotCreated = "not_created",
         Floor = "floor",
         /// The floor is not met, and new replicas keep landing on spot nodes.
         Spot = "spot",
+        /// There are far too many, but removing one might break the floor.
+        SpotSurplus = "spot_surplus",
         Maximum = "maximum",
         CostCap = "cost_cap",
         EmergencyOverride = "emergency_override",
@@ -104,6 +108,8 @@ pub struct Memory {
     high_since: Option<Moment>,
     /// With the highest demand since.
     low_since: Option<(Moment, f64)>,
+    /// Since when too few replicas exist and none was added, and how many do.
+    short_since: Option<(Moment, u32)>,
     known: Known,
     spot_orders: u8,
 }
@@ -115,6 +121,7 @@ pub fn decide(policy: &Policy, fleet: &Fleet, before: &Memory, now: Moment) -> O
         rules,
         fleet,
         census: Census::of(fleet, policy, rules, before.known),
+        absent: 0,
         is_failing_over: policy.is_failing_over(),
         now,
         before: *before,
@@ -123,7 +130,9 @@ pub fn decide(policy: &Policy, fleet: &Fleet, before: &Memory, now: Moment) -> O
     if now - before.looked > LONGEST_GAP || before.desired != fleet.desired {
         (look.before.high_since, look.before.low_since) = (None, None);
     }
+    look.count_absent();
     let (replicas, reason) = look.size();
+    let reason = look.most_pressing(reason);
     if replicas != fleet.desired {
         (look.memory.high_since, look.memory.low_since) = (None, None);
     }
@@ -165,7 +174,8 @@ impl Reading {
         }
     }
 
-    fn is_sound(&self) -> bool {
+    /// Whether its figures can be true.
+    pub fn is_sound(&self) -> bool {
         (0.0..1e12).contains(&self.seats) && (1.0..1e12).contains(&self.capacity)
     }
 }
@@ -178,6 +188,9 @@ struct Look<'a> {
     rules: &'a Autoscaling,
     fleet: &'a Fleet,
     census: Census,
+    /// Replicas that are no longer expected to be created. They get no stand-ins, which would not
+    /// be created either.
+    absent: u32,
     is_failing_over: bool,
     now: Moment,
     before: Memory,
@@ -185,6 +198,41 @@ struct Look<'a> {
 }
 
 impl Look<'_> {
+    fn count_absent(&mut self) {
+        let existing = self.fleet.replicas.len() as u32;
+        if existing >= self.fleet.desired {
+            return;
+        }
+        // A StatefulSet creates one at a time, so each new one begins the wait again.
+        let is_unbroken = self.now - self.before.looked <= LONGEST_GAP;
+        let since = match self.before.short_since {
+            Some((since, then)) if is_unbroken && existing <= then => since,
+            _ => self.now,
+        };
+        self.memory.short_since = Some((since, existing));
+        if self.now - since > self.rules.startup.0 {
+            self.absent = self.fleet.desired - existing;
+        }
+    }
+
+    /// A quiet reason must not hide what an operator has to know.
+    fn most_pressing(&self, reason: Reason) -> Reason {
+        use Reason::{Cooldown, CostCap, Starting, Steady};
+        let cap = self.rules.affordable().unwrap_or(u32::MAX);
+        let is_overridden =
+            self.rules.may_override() && self.fleet.desired > cap.max(self.required());
+        match reason {
+            Steady | Cooldown | Starting if self.absent > 0 => Reason::NotCreated,
+            Steady | Cooldown | CostCap if is_overridden => Reason::EmergencyOverride,
+            reason => reason,
+        }
+    }
+
+    /// The floor, before spot replicas. No cost cap applies to it.
+    fn required(&self) -> u32 {
+        self.with_stand_ins(self.rules.min).min(self.rules.max)
+    }
+
     fn size(&mut self) -> (u32, Reason) {
         let (rules, desired) = (self.rules, self.fleet.desired);
         if self.census.firm < rules.min {
@@ -194,8 +242,8 @@ impl Look<'_> {
             self.census.per_replica(self.census.demand) > rules.scale_out_above.fraction();
         let grown = is_high.then(|| self.grow());
 
-        // No cost cap applies to the floor.
-        let required = self.with_stand_ins(rules.min).min(rules.max);
+        let required = self.required();
+        let bound = self.bound(self.census.most_demand);
         let floor = required.saturating_add(self.census.spot).min(rules.max);
         match grown {
             Some((replicas, reason)) if replicas > desired && replicas >= floor => {
@@ -206,9 +254,9 @@ impl Look<'_> {
                 self.memory.spot_orders += 1;
                 (floor, Reason::Floor)
             }
-            Some(grown) if grown.0 > desired || desired <= self.bound() => grown,
+            Some(grown) if grown.0 > desired || desired <= bound => grown,
             _ if desired < floor => (desired, Reason::Spot),
-            _ => self.shrink(floor),
+            _ => self.shrink(floor, bound),
         }
     }
 
@@ -229,7 +277,7 @@ impl Look<'_> {
         };
         let wanted = self.with_stand_ins(replicas_for(demand, rules.target()));
         let affordable = rules.affordable().unwrap_or(u32::MAX);
-        let is_emergency = rules.may_override() && demand > f64::from(affordable);
+        let is_emergency = self.is_emergency(demand);
         let (allowed, reason) = match wanted.min(rules.max) {
             most if most > affordable && is_emergency => (most, Reason::EmergencyOverride),
             most if most > affordable => (affordable, Reason::CostCap),
@@ -246,21 +294,32 @@ impl Look<'_> {
         }
     }
 
-    /// The size above which the fleet is brought down, whatever the demand.
-    fn bound(&self) -> u32 {
+    /// Whether `demand` lifts the cost cap.
+    fn is_emergency(&self, demand: f64) -> bool {
         let cap = self.rules.affordable();
-        let cap = cap.filter(|_| !self.rules.may_override());
+        self.rules.may_override() && cap.is_some_and(|cap| demand > f64::from(cap))
+    }
+
+    /// The size above which the fleet is brought down, though its load is not low.
+    fn bound(&self, demand: f64) -> u32 {
+        let cap = self.rules.affordable();
+        let cap = cap.filter(|_| !self.is_emergency(demand));
         self.rules.max.min(cap.unwrap_or(u32::MAX))
     }
 
-    fn shrink(&mut self, floor: u32) -> (u32, Reason) {
+    fn shrink(&mut self, floor: u32, bound: u32) -> (u32, Reason) {
         let (rules, census, desired) = (self.rules, &self.census, self.fleet.desired);
         let is_low = census.per_replica(census.most_demand) < rules.scale_in_below.fraction();
+        let enough = replicas_for(census.most_demand, rules.target()).max(rules.min);
+        let is_excessive = desired > self.with_stand_ins(enough).saturating_mul(2).min(bound);
         let hold = if census.silent > 0 || census.serving == 0 {
             Some(Reason::MissingData)
-        } else if census.serving + census.stuck != desired {
+        } else if census.serving + census.stuck + self.absent != desired {
             Some(Reason::Starting)
-        } else if desired <= floor || !is_low && desired <= self.bound() {
+        } else if desired <= floor && census.spot > 0 && is_excessive {
+            // The workload's controller chooses which replica goes, and may choose a firm one.
+            Some(Reason::SpotSurplus)
+        } else if desired <= floor || !is_low && desired <= bound {
             Some(Reason::Steady)
         } else if census.is_recovering || self.is_failing_over {
             Some(Reason::Recovering)
@@ -277,7 +336,7 @@ impl Look<'_> {
         let needed = replicas_for(peak, rules.target()).max(rules.min + census.spot);
         let fewer = (needed.saturating_add(census.stuck))
             .max(desired.div_ceil(2))
-            .min(self.bound())
+            .min(self.bound(peak))
             .max(floor);
         if fewer >= desired {
             // One peak must not hold the fleet for ever.

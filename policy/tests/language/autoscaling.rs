@@ -275,6 +275,64 @@ fn the_cost_cap_is_passed_only_by_an_override_and_only_in_an_emergency() {
 }
 
 #[test]
+fn an_override_is_reported_while_it_lasts_and_ends_a_cooldown_after_the_emergency() {
+    let overridden = format!("{CAPPED}, emergency_override: true}}");
+    // The cap pays for 6.
+    let mut scaler = Scaler::new(&overridden, &[at(0.65); 10]);
+    assert_eq!(scaler.after(100), (10, Reason::EmergencyOverride));
+    scaler.fleet.replicas.fill(at(0.55));
+    assert_eq!(scaler.after(30), (10, Reason::EmergencyOverride));
+    assert_eq!(scaler.after(1), (6, Reason::Surplus));
+    scaler.fleet.replicas = vec![at(0.92); 6];
+    assert_eq!(scaler.after(100), (6, Reason::CostCap));
+
+    // An emergency within the cooldown keeps the cap lifted.
+    let mut scaler = Scaler::new(&overridden, &[at(0.4); 16]);
+    scaler.look();
+    scaler.fleet.replicas.fill(at(0.1));
+    assert_eq!(scaler.after(30), (10, Reason::Surplus));
+}
+
+#[test]
+fn a_surplus_that_the_floor_holds_on_spot_nodes_is_reported() {
+    let fleet = |firm: usize, load: f64| [vec![at(load); firm], vec![spot(load); 10]].concat();
+    let capped = format!("{CAPPED}}}");
+    for (settings, replicas, expected) in [
+        ("max: 20", fleet(2, 0.0), (12, Reason::SpotSurplus)),
+        ("max: 20", fleet(2, 0.6), (12, Reason::Steady)),
+        (&capped, fleet(2, 0.6), (12, Reason::SpotSurplus)),
+        ("max: 20", fleet(5, 0.0), (12, Reason::Surplus)),
+    ] {
+        assert_eq!(Scaler::new(settings, &replicas).after(31), expected);
+    }
+}
+
+#[test]
+fn replicas_that_are_never_created_are_reported_and_do_not_prevent_scaling_in() {
+    let mut scaler = Scaler::new("max: 20", &[at(0.0); 3]);
+    scaler.fleet.desired = 20;
+    assert_eq!(scaler.after(50), (20, Reason::Starting));
+    scaler.fleet.replicas.push(at(0.0));
+    assert_eq!(scaler.after(61), (20, Reason::Starting));
+    assert_eq!(scaler.after(1), (20, Reason::NotCreated));
+    assert_eq!(scaler.after(30), (10, Reason::Surplus));
+    assert_eq!(scaler.after(31), (5, Reason::Surplus));
+
+    let mut scaler = Scaler::new("max: 20", &[at(2.6); 2]);
+    assert_eq!(scaler.after(200), (8, Reason::NotCreated));
+}
+
+#[test]
+fn a_lowered_maximum_waits_like_any_scale_in() {
+    let mut scaler = Scaler::new("max: 4", &[at(0.6); 10]);
+    scaler.fleet.replicas[0] = firm(Health::Silent);
+    assert_eq!(scaler.after(100), (10, Reason::MissingData));
+    scaler.fleet.replicas[0] = at(0.6);
+    assert_eq!(scaler.after(30), (10, Reason::Cooldown));
+    assert_eq!(scaler.after(1), (4, Reason::Surplus));
+}
+
+#[test]
 fn a_guess_at_capacity_gives_way_to_what_a_replica_has_measured() {
     let guess = firm(Health::Serving(Reading {
         capacity: 100.0,

@@ -44,12 +44,13 @@ impl SpotNodes {
     }
 }
 
+/// The fleet and, if any ready pod gave no figures, why one of them did not.
 pub async fn survey(
     client: &Client,
     namespace: &str,
     scale: &Scale,
     spot: &SpotNodes,
-) -> Result<Fleet, Refusal> {
+) -> Result<(Fleet, Option<String>), Refusal> {
     let selector = scale.status.as_ref().and_then(|it| it.selector.as_deref());
     let selected = ListParams::default()
         .labels(selector.unwrap_or_default())
@@ -59,34 +60,38 @@ pub async fn survey(
     let staying = pods.filter(|pod| pod.metadata.deletion_timestamp.is_none());
     let replicas = staying.map(|pod| async move {
         let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref());
-        Replica {
+        let health = health(&pod).await;
+        let replica = Replica {
             spot: node.is_some_and(|node| spot.0.contains(node)),
-            health: health(&pod).await,
-        }
+            health: *health.as_ref().unwrap_or(&Health::Silent),
+        };
+        let silence = |cause| format!("the pod {} gave no figures: {cause}", pod.name_any());
+        (replica, health.err().map(silence))
     });
+    let replicas = stream::iter(replicas).buffer_unordered(PODS_AT_ONCE);
+    let (replicas, silences): (Vec<_>, Vec<_>) = replicas.unzip().await;
     let desired = scale.spec.as_ref().and_then(|spec| spec.replicas);
-    Ok(Fleet {
+    let fleet = Fleet {
         desired: desired.unwrap_or(0).unsigned_abs(),
-        replicas: stream::iter(replicas)
-            .buffer_unordered(PODS_AT_ONCE)
-            .collect()
-            .await,
-    })
+        replicas,
+    };
+    Ok((fleet, silences.into_iter().flatten().min()))
 }
 
-async fn health(pod: &Pod) -> Health {
+async fn health(pod: &Pod) -> Result<Health, String> {
     let conditions = pod.status.iter().flat_map(|it| &it.conditions);
     let ready = conditions.flatten().find(|it| it.type_ == "Ready");
     if ready.is_some_and(|ready| ready.status == "True") {
         let reading = status::of_all(&admin_addresses(pod)).await;
-        return reading.map_or(Health::Silent, Health::Serving);
+        return reading.map(Health::Serving);
     }
     let since = ready.and_then(|ready| ready.last_transition_time.as_ref());
     let since = since.or(pod.metadata.creation_timestamp.as_ref());
     let seconds = since.map_or(0, |since| {
         Timestamp::now().as_second() - since.0.as_second()
     });
-    Health::Unready(Duration::from_secs(seconds.try_into().unwrap_or(0)))
+    let unready = Duration::from_secs(seconds.try_into().unwrap_or(0));
+    Ok(Health::Unready(unready))
 }
 
 /// One for each of the pod's gates.

@@ -155,7 +155,8 @@ impl Scaler {
             .await?;
         let (api, name) = (workload.api(&self.client), &workload.id.name);
         let mut scale = api.get_scale(name).await?;
-        let fleet = fleet::survey(&self.client, &workload.id.namespace, &scale, spot).await?;
+        let (fleet, silence) =
+            fleet::survey(&self.client, &workload.id.namespace, &scale, spot).await?;
         let now = Moment::default() + self.started.elapsed();
         let decision = scaling::decide(&signed.policy, &fleet, &kept.memory, now);
         let decision @ Decision { replicas, .. } = decision.ok_or(Refusal::NoAutoscaling)?;
@@ -165,7 +166,7 @@ impl Scaler {
                 .await?;
         }
         kept.memory = decision.memory;
-        Ok(Outcome::decided(&decision, fleet.desired, signed))
+        Ok(Outcome::decided(&decision, fleet.desired, signed, silence))
     }
 
     /// As in a gate, a bad update leaves the last good policy in force.

@@ -52,7 +52,12 @@ impl Outcome {
         }
     }
 
-    pub fn decided(decision: &Decision, before: u32, signed: &Signed) -> Self {
+    pub fn decided(
+        decision: &Decision,
+        before: u32,
+        signed: &Signed,
+        silence: Option<String>,
+    ) -> Self {
         let Decision {
             replicas,
             reason,
@@ -71,10 +76,16 @@ impl Outcome {
                     .map(|cap| format!(" against a cap of {cap}")),
             );
         }
+        note.extend(silence.as_ref().map(|silence| format!("; {silence}")));
         let event = match reason {
             Reason::EmergencyOverride => Some(("TidegateEmergencyOverride", true)),
             _ if replicas != before => Some(("TidegateScaled", false)),
-            Reason::Maximum | Reason::CostCap | Reason::Spot => Some(("TidegateLimited", true)),
+            Reason::Maximum
+            | Reason::CostCap
+            | Reason::Spot
+            | Reason::SpotSurplus
+            | Reason::NotCreated => Some(("TidegateLimited", true)),
+            Reason::MissingData if silence.is_some() => Some(("TidegateNotScaled", true)),
             _ => None,
         };
         let affordable = rules.and_then(|rules| rules.affordable());
@@ -107,7 +118,11 @@ impl Outcome {
             ..
         } = &workload.id;
         let mut note = self.note.replace(char::is_control, " ");
-        tracing::info!(event, namespace, kind, name, "{note}");
+        if is_warning {
+            tracing::warn!(event, namespace, kind, name, "{note}");
+        } else {
+            tracing::info!(event, namespace, kind, name, "{note}");
+        }
         while note.len() > NOTE_BYTES {
             note.pop();
         }

@@ -15,8 +15,14 @@ use tidegate_policy::state::State;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use crate::inject::ADMIN_PORT;
+
 const PATIENCE: Duration = Duration::from_secs(2);
 const MAX_BYTES: usize = 2 << 20;
+/// In characters. A cause may quote the answer.
+const MAX_CAUSE: usize = 200;
+
+type Cause = Box<dyn Error + Send + Sync>;
 
 #[derive(Deserialize)]
 struct Status {
@@ -39,28 +45,42 @@ struct Deferral {
     delivering: u64,
 }
 
-/// The worst of one pod's gates, if all of them answer.
-pub async fn of_all(gates: &[SocketAddr]) -> Option<Reading> {
-    let readings = join_all(gates.iter().map(|gate| reading(*gate))).await;
-    let readings: Vec<_> = readings.into_iter().collect::<Option<_>>()?;
-    readings.into_iter().reduce(Reading::worst)
+/// The worst of one pod's gates, or why one of them gave no figures.
+pub async fn of_all(gates: &[SocketAddr]) -> Result<Reading, String> {
+    let readings = gates.iter().map(|gate| async move {
+        let failure = |cause| {
+            format!("{gate}: {cause}")
+                .chars()
+                .take(MAX_CAUSE)
+                .collect::<String>()
+        };
+        reading(*gate).await.map_err(failure)
+    });
+    let readings = join_all(readings).await.into_iter();
+    let readings: Vec<_> = readings.collect::<Result<_, _>>()?;
+    let worst = readings.into_iter().reduce(Reading::worst);
+    worst.ok_or_else(|| format!("it has no address, or no port named {ADMIN_PORT}"))
 }
 
-async fn reading(gate: SocketAddr) -> Option<Reading> {
-    let status = timeout(PATIENCE, fetch(gate)).await.ok()?.ok()?;
-    Some(Reading {
+async fn reading(gate: SocketAddr) -> Result<Reading, Cause> {
+    let status = timeout(PATIENCE, fetch(gate)).await;
+    let status = status.map_err(|_| format!("no answer in {PATIENCE:?}"))??;
+    let state = State::ALL.into_iter().find(|it| it.name() == status.state);
+    let reading = Reading {
         seats: status.demand.seats,
         capacity: status.demand.capacity,
         measured: status.demand.measured,
-        state: State::ALL
-            .into_iter()
-            .find(|it| it.name() == status.state)?,
+        state: state.ok_or("its state is unknown")?,
         brownout: status.brownout,
         backlog: (status.deferral).is_some_and(|it| it.waiting > 0 || it.delivering > 0),
-    })
+    };
+    match reading.is_sound() {
+        true => Ok(reading),
+        false => Err("its demand is out of range".into()),
+    }
 }
 
-async fn fetch(gate: SocketAddr) -> Result<Status, Box<dyn Error + Send + Sync>> {
+async fn fetch(gate: SocketAddr) -> Result<Status, Cause> {
     let stream = TokioIo::new(TcpStream::connect(gate).await?);
     let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
     let request = Request::get("/status").header("Host", gate.to_string());
@@ -69,7 +89,7 @@ async fn fetch(gate: SocketAddr) -> Result<Status, Box<dyn Error + Send + Sync>>
     let exchange = async move {
         let response = sender.send_request(request).await?;
         if !response.status().is_success() {
-            return Err("it is not a success".into());
+            return Err(format!("it answered {}", response.status()).into());
         }
         let body = Limited::new(response.into_body(), MAX_BYTES)
             .collect()
