@@ -12,17 +12,57 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use serde::{Deserialize, Serialize};
+use tidegate_policy::document::Deferral;
 
 pub const BLOCK_BYTES: u64 = 512;
 const ZEROS: &[u8] = &[0; 64 * 1024];
 
 /// Where a request lies.
 #[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(try_from = "Unchecked")]
 pub struct Placement {
     /// Offsets in the file, in whole blocks.
     extents: Vec<Range<u64>>,
     length: usize,
     crc32: u32,
+}
+
+/// A placement as the index has it, which may be damaged.
+#[derive(Deserialize)]
+struct Unchecked {
+    extents: Vec<Range<u64>>,
+    length: usize,
+    crc32: u32,
+}
+
+impl TryFrom<Unchecked> for Placement {
+    type Error = &'static str;
+
+    fn try_from(
+        Unchecked {
+            extents,
+            length,
+            crc32,
+        }: Unchecked,
+    ) -> Result<Self, Self::Error> {
+        // Well beyond what any policy allows.
+        let (longest, farthest) = (2 * Deferral::MAX_BODY.0, 16 * Deferral::MAX_BYTES.0);
+        let size = |extent: &Range<u64>| {
+            let is_aligned = (extent.start | extent.end).is_multiple_of(BLOCK_BYTES);
+            let is_inside =
+                (BLOCK_BYTES..extent.end).contains(&extent.start) && extent.end <= farthest;
+            (is_aligned && is_inside).then(|| extent.end - extent.start)
+        };
+        let total: Option<u64> = extents.iter().map(size).sum();
+        if length as u64 > longest || total != Some(footprint(length)) {
+            return Err("it places a request where none can be");
+        }
+        Ok(Self {
+            extents,
+            length,
+            crc32,
+        })
+    }
 }
 
 pub struct Spool {
@@ -183,6 +223,26 @@ impl Spool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_damaged_placement_is_refused_before_anything_is_read_or_allocated() {
+        let is_sound = |[start, end, length]: [u64; 3]| {
+            let extents = [start..end];
+            let row = serde_json::json!({"extents": extents, "length": length, "crc32": 0});
+            serde_json::from_value::<Placement>(row).is_ok()
+        };
+        assert!(is_sound([512, 1024, 1]));
+        for damaged in [
+            [1024, 512, 1],
+            [0, 512, 1],
+            [513, 1025, 1],
+            [512, 1024, 513],
+            [512, 1024, u64::MAX],
+            [1 << 62, (1 << 62) + 512, 1],
+        ] {
+            assert!(!is_sound(damaged), "{damaged:?}");
+        }
+    }
 
     #[test]
     fn requests_share_no_block_and_the_file_is_never_larger_than_they_were() {

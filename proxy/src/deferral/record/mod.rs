@@ -1,52 +1,20 @@
-//! A request as the store holds it.
-//!
-//! It is encoded with postcard, which has no field names. Any change to these types is therefore a
-//! new format of the store, and the old one must still be read.
+//! From a request to what the store holds, and back.
 
-use std::net::IpAddr;
+mod format;
 
 use bytes::Bytes;
-use http::{HeaderValue, Version, header};
-use pingora_http::RequestHeader;
-use serde::{Deserialize, Serialize};
+use http::{Version, header};
 use tidegate_policy::class::Class;
 use tidegate_policy::deferral::Id;
 use tidegate_policy::scope::{Scope, ScopeKind};
 
+use self::format::Field;
+pub use self::format::Record;
 use crate::client::Request;
 use crate::request::Origin;
 use crate::transport::{Body, Frame, fields};
 
 const PROTECTED: &str = "!";
-const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
-
-#[derive(Deserialize, Serialize)]
-pub struct Record<'a> {
-    /// From [`scope_name`].
-    #[serde(with = "serde_bytes")]
-    pub scope: &'a [u8],
-    /// Its credentials are for this upstream alone.
-    pub upstream: &'a str,
-    pub peer: IpAddr,
-    pub tls: bool,
-    is_http2: bool,
-    pub method: &'a str,
-    #[serde(with = "serde_bytes")]
-    target: &'a [u8],
-    fields: Vec<Field<'a>>,
-    is_chunked: bool,
-    #[serde(with = "serde_bytes")]
-    body: &'a [u8],
-    trailers: Vec<Field<'a>>,
-}
-
-#[derive(Deserialize, Serialize)]
-struct Field<'a> {
-    #[serde(with = "serde_bytes")]
-    name: &'a [u8],
-    #[serde(with = "serde_bytes")]
-    value: &'a [u8],
-}
 
 /// Names the line in which a request waits. Unlike a flow, it is the same after a restart.
 ///
@@ -109,14 +77,6 @@ impl<'a> Record<'a> {
         }
     }
 
-    pub fn encode(&self) -> Option<Vec<u8>> {
-        postcard::to_allocvec(self).ok()
-    }
-
-    pub fn decode(bytes: &'a [u8]) -> Option<Self> {
-        postcard::from_bytes(bytes).ok()
-    }
-
     /// The inverse of [`scope_name`]. `None` for an anonymous request.
     pub fn named_scope(&self) -> Option<(ScopeKind, &'a [u8])> {
         let (kind, name) = self.scope.split_at(memchr::memchr(b' ', self.scope)?);
@@ -128,28 +88,10 @@ impl<'a> Record<'a> {
         (kind != ScopeKind::Anonymous).then_some((kind, name.get(1..)?))
     }
 
-    /// For an operator's eyes: without the query, which may hold credentials.
-    pub fn path(&self) -> String {
-        let path = self.target.split(|&byte| byte == b'?').next();
-        path.unwrap_or_default().escape_ascii().to_string()
-    }
-
-    /// The request as it arrived, with `id` as its idempotency key unless it has one.
     pub fn request(&self, id: Id) -> Option<Request> {
-        let mut head = RequestHeader::build(self.method, b"/", Some(self.fields.len() + 1)).ok()?;
-        if self.is_http2 {
-            head.set_version(Version::HTTP_2);
-        }
-        for Field { name, value } in &self.fields {
-            let value = HeaderValue::from_bytes(value).ok()?;
-            head.append_header(Bytes::copy_from_slice(name), value)
-                .ok()?;
-        }
+        let mut head = self.head(id)?;
         // The client has had its answer, so its deadline is no longer one.
         head.remove_header(&fields::GRPC_TIMEOUT);
-        if (head.headers.get(IDEMPOTENCY_KEY)).is_none_or(HeaderValue::is_empty) {
-            head.insert_header(IDEMPOTENCY_KEY, id.to_string()).ok()?;
-        }
         let body = match self.body.len() {
             _ if self.is_chunked => Body::Streamed,
             0 => Body::None,
