@@ -24,6 +24,7 @@ pub mod scope;
 pub mod signing;
 mod spread;
 pub mod state;
+mod sync;
 pub mod time;
 pub mod token;
 pub mod upstream;

@@ -4,9 +4,10 @@
 //! then is the debt, and a caller goes ahead while the debt is within its tolerance. A caller with
 //! more tolerance therefore goes ahead of one with less.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use crate::sync::AtomicU64;
 use crate::time::Moment;
 
 #[derive(Debug, Default)]

@@ -1,16 +1,16 @@
 //! What is known of one budget's use.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::strain::Strain;
 use crate::document::{Budget, Dimension, Unit};
 use crate::pacer::Pacer;
 use crate::state::State;
+use crate::sync::{AtomicU64, Mutex};
 use crate::time::Moment;
 
 /// A sensor with no reading for this long is stale.

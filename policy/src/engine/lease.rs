@@ -9,7 +9,6 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::waiter::Passage;
@@ -20,6 +19,7 @@ use crate::document::{Leases, Policy};
 use crate::gate::{Request, RouteKey};
 use crate::refusal::{Code, Refusal, Resource};
 use crate::scope::{FlowId, Scope};
+use crate::sync::Mutex;
 use crate::time::Moment;
 
 /// How long an application waits for all of its seats.

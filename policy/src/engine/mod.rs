@@ -14,8 +14,6 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
-use parking_lot::Mutex;
 use serde::Serialize;
 
 pub use self::lease::{Application, Granted, LeaseId, LeaseSnapshot};
@@ -34,6 +32,7 @@ pub use crate::limit::Outcome;
 use crate::quota::Quotas;
 use crate::refusal::Refusal;
 use crate::scope::{FlowId, Flows, Scope, Standing, Verifications};
+use crate::sync::{ArcSwap, Mutex};
 use crate::time::{Clock, Moment};
 
 /// What a request asks for, beyond what its route says.

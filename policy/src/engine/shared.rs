@@ -1,12 +1,11 @@
 //! A gate behind its lock, as the engine, permits and waiters share it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::task::Waker;
 
-use parking_lot::Mutex;
-
 use crate::gate::{Gate, Settings};
+use crate::sync::{AtomicBool, Mutex};
 use crate::time::{Clock, Moment};
 
 pub(super) struct Shared {

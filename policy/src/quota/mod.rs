@@ -11,10 +11,8 @@ mod ledger;
 mod table;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
-
-use parking_lot::Mutex;
 
 use self::fleet::Fleet;
 pub use self::fleet::{DEMAND_FADES, LEASE_LASTS, Lease, Report};
@@ -24,6 +22,7 @@ use crate::classify::Classified;
 use crate::document::{Limit, Measure, Policy, Quota};
 use crate::refusal::{Code, Refusal, Resource};
 use crate::scope::{Key, ScopeKind};
+use crate::sync::{AtomicU64, Mutex};
 use crate::time::Moment;
 
 const EXPIRE_EVERY: Duration = Duration::from_secs(1);

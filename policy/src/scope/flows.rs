@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
-
 use super::{Key, Scope};
+use crate::sync::ArcSwap;
 use crate::time::Moment;
 
 /// How long the flows of scopes that may be people keep their numbers.

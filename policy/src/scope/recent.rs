@@ -5,9 +5,9 @@
 //! displaces an entry that is in use.
 
 use foldhash::fast::FixedState;
-use parking_lot::Mutex;
 
 use super::{Key, ROTATION};
+use crate::sync::Mutex;
 use crate::time::Moment;
 
 pub struct Recent<V> {

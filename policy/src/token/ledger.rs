@@ -5,11 +5,11 @@
 
 use std::collections::BTreeMap;
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Claim, LEEWAY_SECONDS, Rejection, Signer};
 use crate::document::Tokens;
+use crate::sync::Mutex;
 
 /// Leaves room for the epochs of earlier policies, and of other replicas' later ones.
 const MAX_BOOKS: usize = 4 * Tokens::MAX_EPOCHS;

@@ -2,6 +2,7 @@
 
 mod demand;
 mod fairness;
+mod invariants;
 mod leases;
 mod limit;
 mod properties;
@@ -11,3 +12,4 @@ mod rig;
 mod scopes;
 mod seats;
 mod states;
+mod storm;

@@ -1,29 +1,25 @@
-//! Any sequence of arrivals, answers, aborts, reloads and pauses keeps the bounds and the books.
+//! Any mix of arrivals, answers, aborts, leases, reloads and clock steps keeps the bounds and the books.
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-use tidegate_policy::engine::{Admission, Demand, Outcome, Permit, Waiter};
+use tidegate_policy::engine::{GateSnapshot, LeaseId, Snapshot};
+use tidegate_policy::state::State;
 
-use crate::rig::{Rig, policy, verdict};
+use crate::rig::policy;
+use crate::storm::{Step, Storm, seeded, steps};
 
-const WHO: [&str; 4] = ["a", "b", "11.0.0.1", "12.0.0.1"];
-const PATHS: [&str; 10] = [
+const PATHS: &[&str] = &[
     "/",
     "/",
     "/revoke",
     "/export",
     "/prefetch",
     "/report",
+    "/job",
+    "/job",
     "/poll",
     "/brief",
     "/dear",
-    "/healthz",
-];
-const OUTCOMES: [Outcome; 4] = [
-    Outcome::Success,
-    Outcome::Failure,
-    Outcome::Busy,
-    Outcome::Timeout,
+    "/media",
 ];
 
 /// None allows more than six seats.
@@ -34,94 +30,102 @@ const CONCURRENCY: [&str; 4] = [
     "concurrency: 5, reserve: {critical_security: 40%}, ceiling: {bulk: 1}",
 ];
 
-fn settings(index: usize) -> String {
-    format!(
-        "capacity: {{{}, queue: {{items: 8, bytes: 1KiB}}, sessions: {{max: 3}}}}",
-        CONCURRENCY[index]
-    )
+fn storm(first: usize, paths: &'static [&'static str]) -> Storm {
+    let bounds = "queue: {items: 8, bytes: 1KiB}, sessions: {max: 3}";
+    let capacities = CONCURRENCY
+        .iter()
+        .cycle()
+        .skip(first)
+        .take(CONCURRENCY.len());
+    let policies = capacities.map(|seats| policy(&format!("capacity: {{{seats}, {bounds}}}")));
+    Storm::among(policies.collect(), paths)
 }
 
-#[derive(Clone, Debug)]
-enum Step {
-    Ask(usize, usize, usize),
-    Record(usize, usize),
-    Leave(usize),
-    Upgrade(usize),
-    Release(usize),
-    Withdraw(usize),
-    Collect,
-    Pass(u64),
-    Reload(usize),
+fn gates(snapshot: &Snapshot) -> impl Iterator<Item = &GateSnapshot> {
+    snapshot.upstreams.iter().chain(&snapshot.pools)
 }
 
-fn step() -> impl Strategy<Value = Step> {
-    let any = || 0..64_usize;
-    prop_oneof![
-        12 => (0..WHO.len(), 0..PATHS.len(), 0..400_usize).prop_map(|(who, path, bytes)| Step::Ask(who, path, bytes)),
-        4 => (any(), 0..OUTCOMES.len()).prop_map(|(index, outcome)| Step::Record(index, outcome)),
-        1 => any().prop_map(Step::Leave),
-        1 => any().prop_map(Step::Upgrade),
-        6 => any().prop_map(Step::Release),
-        2 => any().prop_map(Step::Withdraw),
-        4 => Just(Step::Collect),
-        2 => (0..700_u64).prop_map(Step::Pass),
-        1 => (0..CONCURRENCY.len()).prop_map(Step::Reload),
-    ]
+fn assert_bounds(snapshot: &Snapshot) {
+    for gate in &snapshot.upstreams {
+        assert!(gate.in_flight <= 6 && gate.sessions <= 3, "{gate:?}");
+        assert!(gate.queued <= 8 && gate.queued_bytes <= 1024, "{gate:?}");
+    }
+    assert!(snapshot.pools[0].in_flight <= 2 && snapshot.pools[1].in_flight <= 3);
+    assert!(snapshot.leases[0].seats <= snapshot.pools[1].in_flight.min(2));
+    for gate in gates(snapshot) {
+        let by_class: u32 = gate.classes.iter().map(|class| class.in_flight).sum();
+        assert_eq!(gate.in_flight, by_class);
+        assert!(
+            gate.queued == 0 || gate.in_flight > 0,
+            "someone waits at an idle gate"
+        );
+    }
 }
 
-fn apply(rig: &Rig, step: Step, permits: &mut Vec<Permit>, waiters: &mut Vec<Waiter>) {
-    let held = permits.len();
-    match step {
-        Step::Ask(who, path, bytes) => match rig.ask_for(
-            WHO[who],
-            PATHS[path],
-            Demand {
-                bytes,
-                ..Demand::default()
-            },
-        ) {
-            Admission::Admitted(permit) => permits.push(permit),
-            Admission::Waiting(waiter) => waiters.push(waiter),
-            Admission::Refused(_) => {}
-        },
-        Step::Record(index, outcome) if held > 0 => permits[index % held].record(OUTCOMES[outcome]),
-        Step::Leave(index) if held > 0 => permits[index % held].client_left(),
-        Step::Upgrade(index) if held > 0 => drop(permits[index % held].become_session()),
-        Step::Release(index) if held > 0 => drop(permits.swap_remove(index % held)),
-        Step::Withdraw(index) if !waiters.is_empty() => {
-            drop(waiters.swap_remove(index % waiters.len()))
-        }
-        Step::Collect => waiters.retain_mut(|waiter| {
-            verdict(waiter)
-                .map(|verdict| permits.extend(verdict))
-                .is_none()
-        }),
-        Step::Pass(millis) => rig.pass(millis),
-        Step::Reload(index) => rig.engine.reload(policy(&settings(index))),
-        _ => {}
+/// Every seat and slot that is taken belongs to a permit, and every place in a queue to a waiter.
+fn assert_conserved(storm: &Storm, snapshot: &Snapshot) {
+    let taken = (snapshot.upstreams.iter()).map(|gate| (gate.in_flight + gate.sessions) as usize);
+    assert_eq!(taken.sum::<usize>(), storm.permits.len());
+    let queued: usize = gates(snapshot).map(|gate| gate.queued).sum();
+    assert_eq!(queued, storm.waiters.len());
+}
+
+fn assert_all_comes_back(mut storm: Storm) {
+    storm.permits.clear();
+    storm.waiters.clear();
+    for id in 0..2 {
+        storm.rig.engine.release_lease(LeaseId([id; 16]));
+    }
+    // A lease that has run out ends at the next tick.
+    storm.rig.engine.tick();
+    for gate in gates(&storm.rig.engine.snapshot()) {
+        let figures = (
+            gate.in_flight,
+            gate.sessions,
+            gate.queued,
+            gate.queued_bytes,
+        );
+        assert_eq!(figures, (0, 0, 0, 0), "{}", gate.name);
+    }
+    storm.apply(Step::Jump(60_000));
+    storm.apply(Step::Pass(10_000));
+    for gate in gates(&storm.rig.engine.snapshot()) {
+        assert_eq!(
+            (gate.flows, gate.state),
+            (0, State::Normal),
+            "{}",
+            gate.name
+        );
     }
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(seeded(100))]
 
     #[test]
-    fn bounds_hold_and_every_seat_comes_back(first in 0..CONCURRENCY.len(), steps in prop::collection::vec(step(), 0..400)) {
-        let rig = Rig::new(&settings(first));
-        let (mut permits, mut waiters) = (Vec::new(), Vec::new());
+    fn bounds_hold_and_every_seat_is_accounted_for(first in 0..CONCURRENCY.len(), steps in steps(400)) {
+        let mut storm = storm(first, PATHS);
         for step in steps {
-            apply(&rig, step, &mut permits, &mut waiters);
-            let snapshot = rig.engine.snapshot();
-            let gate = &snapshot.upstreams[0];
-            prop_assert!(gate.in_flight <= 6 && gate.sessions <= 3 && snapshot.pools[0].in_flight <= 2);
-            prop_assert!(gate.queued <= 8 && gate.queued_bytes <= 1024);
-            prop_assert_eq!(gate.in_flight, gate.classes.iter().map(|class| class.in_flight).sum::<u32>());
-            prop_assert!(gate.queued == 0 || gate.in_flight > 0, "someone waits at an idle gate");
+            let is_settled = matches!(step, Step::Collect);
+            storm.apply(step);
+            let snapshot = storm.rig.engine.snapshot();
+            assert_bounds(&snapshot);
+            if is_settled {
+                assert_conserved(&storm, &snapshot);
+            }
         }
-        drop((permits, waiters));
-        let snapshot = rig.engine.snapshot();
-        for gate in snapshot.upstreams.iter().chain(&snapshot.pools) {
-            prop_assert_eq!((gate.in_flight, gate.sessions, gate.queued, gate.queued_bytes, gate.flows), (0, 0, 0, 0, 0));
+        assert_all_comes_back(storm);
+    }
+
+    #[test]
+    fn health_checks_take_nothing_from_the_rest(first in 0..CONCURRENCY.len(), steps in steps(100)) {
+        let mut storm = storm(first, &["/healthz"]);
+        for step in steps.into_iter().filter(|step| !matches!(step, Step::Crowd(_))) {
+            storm.apply(step);
+            let gate = storm.rig.gate();
+            prop_assert_eq!((gate.in_flight, gate.queued), (0, 0));
+            prop_assert!(storm.permits.len() <= 4);
         }
+        assert_all_comes_back(storm);
     }
 }

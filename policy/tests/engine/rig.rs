@@ -59,9 +59,13 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(settings: &str) -> Self {
+        Self::with(policy(settings))
+    }
+
+    pub fn with(policy: Policy) -> Self {
         let clock = Arc::new(Millis::default());
         Self {
-            engine: Engine::new(policy(settings), clock.clone(), [7; 32]),
+            engine: Engine::new(policy, clock.clone(), [7; 32]),
             clock,
         }
     }
@@ -73,6 +77,10 @@ impl Rig {
 
     pub fn now(&self) -> u64 {
         self.clock.0.load(Ordering::Relaxed)
+    }
+
+    pub fn set_clock(&self, millis: u64) {
+        self.clock.0.store(millis, Ordering::Relaxed);
     }
 
     /// Lets `millis` pass, ticking as the proxy does.
