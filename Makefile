@@ -20,7 +20,7 @@ test: setup ## Unit, property, simulator and black-box tests
 	cargo test --locked --workspace
 
 test-full: test ## Those, and the release binary with other people's clients and servers
-	@$(MAKE) --no-print-directory -j1 test-interop flood-check
+	@$(MAKE) --no-print-directory -j1 test-interop flood-check loom model
 
 test-interop: loadtest-build $(PYTHON_TOOLS)/pytest valkey
 	@scripts/need curl:curl h2load:nghttp2-client nginx:nginx haproxy:haproxy promtool:prometheus \
@@ -35,12 +35,13 @@ soak: $(PYTHON_TOOLS)/pytest $(if $(TIDEGATE_BINARY),,build) ## Floods, reloads 
 lint: setup $(PYTHON_TOOLS)/pytest ## rustfmt, clippy, ruff, mypy, luacheck, shellcheck, ESLint and tsc
 	@scripts/need luacheck:lua-check shellcheck:shellcheck eslint:eslint tsc:node-typescript
 	cargo fmt --all --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	$(PYTHON_TOOLS)/ruff format --check .
 	$(PYTHON_TOOLS)/ruff check .
 	$(PYTHON_TOOLS)/mypy --strict $$(git ls-files '*.py' | grep -v '^tests/')
 	luacheck --quiet --std lua51 --read-globals redis KEYS ARGV -- proxy/src/fleet/settle.lua
-	shellcheck .ci/run scripts/*
+	shellcheck .ci/run model/check scripts/*
 	NODE_PATH=/usr/share/nodejs eslint --format unix proxy/src/admin/dashboard
 	tsc --project proxy/src/admin/dashboard/jsconfig.json
 
@@ -49,5 +50,6 @@ $(PYTHON_TOOLS)/pytest: tests/interop/requirements.txt
 	@touch $@
 
 include tests/scopes.mk
+include proof.mk
 include loadtest/loadtest.mk
 include deploy/deploy.mk

@@ -47,8 +47,10 @@ impl Untold {
 #[derive(Deserialize, Serialize)]
 struct Message {
     sender: u64,
-    spends: Vec<(Mark, u32)>,
+    spends: Spends,
 }
+
+type Spends = Vec<(Mark, u32)>;
 
 struct Sharer<'a> {
     service: &'a Service,
@@ -140,7 +142,7 @@ impl Sharer<'_> {
     }
 
     /// An entry's place in the stream, and its news. One that cannot be read has none.
-    fn read(&self, entry: Value) -> Option<([u64; 2], Vec<(Mark, u32)>)> {
+    fn read(&self, entry: Value) -> Option<([u64; 2], Spends)> {
         let (id, fields): (String, Vec<Vec<u8>>) = redis::from_redis_value(entry).ok()?;
         let (millis, sequence) = id.split_once('-')?;
         let message = match &fields[..] {

@@ -1,7 +1,7 @@
 //! Holds the manual and the schema to what `policy check` accepts.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
@@ -131,5 +131,34 @@ async fn the_reference_names_every_key() {
         .flat_map(|keys| keys.keys())
     {
         assert!(reference.contains(&format!("{key}`")), "{key}");
+    }
+}
+
+/// The text of every Rust file under `folder`.
+fn sources(folder: &Path) -> String {
+    let paths = folder
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let read = |path: PathBuf| match path.extension() {
+        _ if path.is_dir() => sources(&path),
+        Some(extension) if extension == "rs" => fs::read_to_string(path).unwrap(),
+        _ => String::new(),
+    };
+    paths.map(read).collect()
+}
+
+#[test]
+fn every_test_that_the_security_page_names_exists() {
+    let sources =
+        ["policy", "proxy/src", "tests/tests"].map(|folder| sources(&root().join(folder)));
+    let page = fs::read_to_string(root().join("docs/security.md")).unwrap();
+    let is_invariant = |row: &Vec<&str>| row.len() == 5 && row[1].trim().parse::<u8>().is_ok();
+    let rows = page.lines().map(|line| line.split('|').collect());
+    let rows: Vec<_> = rows.filter(is_invariant).collect();
+    assert_eq!(rows.len(), 12);
+    for name in rows.iter().flat_map(|row| row[3].split(',')) {
+        let test = format!("fn {}(", name.trim_matches([' ', '`']));
+        assert!(sources.iter().any(|text| text.contains(&test)), "{name}");
     }
 }

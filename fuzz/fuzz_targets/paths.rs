@@ -1,0 +1,63 @@
+//! No spelling of a path earns a protected class, or escapes `bulk` or a pool, if a backend that
+//! decodes and resolves it would end up elsewhere. That backend is written here, apart from the
+//! classifier.
+
+#![no_main]
+
+use std::sync::LazyLock;
+
+use http::{HeaderMap, Method};
+use tidegate_policy::class::Class;
+use tidegate_policy::classify::Facts;
+use tidegate_policy::document::Policy;
+
+static POLICY: LazyLock<Policy> = LazyLock::new(|| {
+    let text = r#"service: shop
+version: 1
+pools: {reports: {concurrency: 1}}
+routes:
+  - {name: revoke, match: {prefix: /revoke}, class: critical_security}
+  - {name: export, match: {prefix: /export}, class: bulk}
+  - {name: report, match: {pattern: "/a/{id}/pdf"}, pool: reports}
+  - {name: assets, match: {suffix: .zip, methods: [GET, PUT]}, class: optional}
+  - {name: search, match: {path: /search, query: {deep: "1*"}}, class: background}"#;
+    Policy::parse(text).unwrap()
+});
+
+libfuzzer_sys::fuzz_target!(|rest: &[u8]| {
+    let target = [b"/", rest].concat();
+    let facts = Facts {
+        method: &Method::GET,
+        host: "a.example",
+        target: &target,
+        headers: &HeaderMap::new(),
+        has_body: false,
+        peer: [10, 0, 0, 1].into(),
+        client: [10, 0, 0, 1].into(),
+    };
+    let request = POLICY.classify(&facts);
+    let readings = POLICY.readings(&facts);
+    assert!(
+        readings
+            .iter()
+            .all(|reading| reading.class <= request.class)
+    );
+
+    let path = target.split(|byte| *byte == b'?').next().unwrap();
+    let decoded: Vec<u8> = percent_encoding::percent_decode(path).collect();
+    let mut segments = Vec::new();
+    for segment in decoded.split(|byte| *byte == b'/') {
+        match segment {
+            b"" | b"." => {}
+            b".." => drop(segments.pop()),
+            _ => segments.push(segment),
+        }
+    }
+    let is_lowest = request.class == Class::Optional;
+    match segments[..] {
+        [b"revoke", ..] => {}
+        [b"export", ..] => assert!(request.class >= Class::Bulk),
+        [b"a", _, b"pdf"] => assert!(request.route.pool.is_some() || is_lowest),
+        _ => assert!(!request.class.is_protected()),
+    }
+});
