@@ -10,8 +10,8 @@ version: 1
 scopes:
   tenant: {header: X-Customer, from: [10.0.0.0/8]}
 routes:
-  - {name: freeze, match: {path: /cards/freeze, methods: [POST]}, class: critical_security}
-  - {name: statements, match: {prefix: /statements}, class: background}
+  - {name: freeze, match: {pattern: '/cards/{id}/freeze', methods: [POST]}, class: critical_security}
+  - {name: statements, match: {prefix: /statements, suffix: .pdf}, class: background}
 ";
 
 const SCENARIO: &str = "name: mine

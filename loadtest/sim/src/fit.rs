@@ -39,19 +39,19 @@ impl Scenario {
 fn plain_path(route: &Route) -> Option<String> {
     let conditions = &route.matches;
     let needs_more = conditions.host.is_some()
-        || conditions.suffix.is_some()
-        || conditions.pattern.is_some()
         || conditions.from.is_some()
         || conditions.client_chosen().is_some();
-    let exact = conditions
-        .path
-        .as_deref()
-        .and_then(<[_]>::first)
-        .map(ToString::to_string);
-    let prefix = conditions
-        .prefix
-        .as_deref()
-        .and_then(<[_]>::first)
-        .map(ToString::to_string);
-    exact.or(prefix).filter(|_| !needs_more)
+    let prefix = first(conditions.prefix.as_deref());
+    let suffixed = first(conditions.suffix.as_deref()).map(|suffix| {
+        let folder = prefix.as_deref().unwrap_or_default().trim_end_matches('/');
+        format!("{folder}/x{suffix}")
+    });
+    let filled_in = first(conditions.pattern.as_deref())
+        .map(|pattern| pattern.replace('*', "x").replace(['{', '}'], ""));
+    let exact = first(conditions.path.as_deref());
+    (exact.or(filled_in).or(suffixed).or(prefix)).filter(|_| !needs_more)
+}
+
+fn first(values: Option<&[impl ToString]>) -> Option<String> {
+    values?.first().map(ToString::to_string)
 }

@@ -159,9 +159,10 @@ fn print(scenario: &Scenario, results: &Results) -> miette::Result<()> {
         table(&results.rows)
     ))?;
     output::line(format_args!(
-        "Score {score:.2} (early {:.2}, late {:.2}). The limit ended at {}.",
+        "Score {score:.2} (early {:.2}, late {:.2}, whole {:.2}). The limit ended at {}.",
         early.score,
         late.score,
+        results.report.settled.score,
         results.limits.last().unwrap_or(&0)
     ))?;
     if !results.fleet.is_empty() {

@@ -8,7 +8,7 @@ use http::uri::PathAndQuery;
 use http::{HeaderName, HeaderValue, Method};
 use tidegate_policy::scaling::LONGEST_GAP;
 
-use super::{BackendSpec, Scenario, ScenarioError, Source};
+use super::{BackendSpec, Role, Scenario, ScenarioError, Source};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const TIMES: RangeInclusive<Duration> = Duration::ZERO..=DAY;
@@ -61,13 +61,27 @@ impl Scenario {
             let taken = self.traffic[..index].iter().any(|s| s.name == source.name);
             section.require("name", !taken, "another source has this name")?;
             check_source(&section, source)?;
+            section.require(
+                "from",
+                source.from < self.duration,
+                "is past the `duration`",
+            )?;
+        }
+        for (key, expected, role) in [
+            ("critical", self.expect.critical.is_some(), Role::Critical),
+            ("small", self.expect.small.is_some(), Role::Small),
+        ] {
+            let is_sent = self.traffic.iter().any(|source| source.role == role);
+            let problem = format!("no traffic has `role: {key}`");
+            Section("expect.".into()).require(key, is_sent || !expected, &problem)?;
         }
 
         let requests: f64 = self.traffic.iter().map(|s| self.most_requests(s)).sum();
         let problem = format!("may send {requests:.0} requests; the limit is {MAX_REQUESTS}");
         top.require("traffic", requests <= MAX_REQUESTS, &problem)?;
         let settled = self.settled();
-        let problem = format!("must be longer than {settled:?}, when scoring starts");
+        let problem =
+            format!("must be longer than {settled:?}, when scoring starts (see `score.settle`)");
         top.require("duration", settled < self.duration, &problem)
     }
 

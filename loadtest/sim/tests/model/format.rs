@@ -19,6 +19,16 @@ fn an_error_names_the_key_and_the_cause() {
             source,
             "in order of time",
         ),
+        (
+            backend,
+            "{name: a, rate: 1/s, from: 1h}",
+            "past the `duration`",
+        ),
+        (
+            "workers: 1}\nexpect: {small: 99%}\ngates: {count: 1",
+            source,
+            "no traffic has `role: small`",
+        ),
         (backend, "", "traffic: expected 1 to 100 entries"),
         (backend, "{name: a, rate: 5}", "a rate such as 100/s"),
         (
@@ -70,7 +80,7 @@ fn a_run_that_ends_before_scoring_starts_is_refused() {
     let error = Scenario::parse(&text).unwrap_err().to_string();
     assert_eq!(
         error,
-        "duration: must be longer than 21s, when scoring starts"
+        "duration: must be longer than 21s, when scoring starts (see `score.settle`)"
     );
 }
 
