@@ -19,8 +19,8 @@ test: setup ## Unit, property, simulator and black-box tests
 	cargo build --locked --workspace --all-targets
 	cargo test --locked --workspace
 
-test-full: test ## Those, and the release binary with other people's clients and servers
-	@$(MAKE) --no-print-directory -j1 test-interop flood-check loom model
+test-full: test ## Those, other people's clients and servers, and each way to deploy
+	@$(MAKE) --no-print-directory -j1 test-interop flood-check loom model test-deploy
 
 test-interop: loadtest-build $(PYTHON_TOOLS)/pytest valkey
 	@scripts/need curl:curl h2load:nghttp2-client nginx:nginx haproxy:haproxy promtool:prometheus \
