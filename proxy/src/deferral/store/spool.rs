@@ -227,7 +227,7 @@ mod tests {
     #[test]
     fn a_damaged_placement_is_refused_before_anything_is_read_or_allocated() {
         let is_sound = |[start, end, length]: [u64; 3]| {
-            let extents = [start..end];
+            let extents = serde_json::json!([{"start": start, "end": end}]);
             let row = serde_json::json!({"extents": extents, "length": length, "crc32": 0});
             serde_json::from_value::<Placement>(row).is_ok()
         };
