@@ -156,6 +156,59 @@ def test_without_the_store_each_replica_keeps_its_last_share(fleet, outage):
     fleet.until_connected()
 
 
+def visit_in_turn(fleet, pause):
+    """One request at each replica, as from a quiet tenant behind round robin."""
+    for gate in fleet.gates:
+        time.sleep(pause)
+        assert get(gate, "/", X_Tenant="acme")[0] == 200
+    time.sleep(0.3)
+
+
+@pytest.mark.parametrize("pause", [0.3, 3])
+def test_a_quiet_tenants_shares_stay_under_twice_the_quota_without_the_store(fleet, pause):
+    fleet.start(with_quota("rate: 20/s, burst: 4"))
+    visit_in_turn(fleet, pause)
+    fleet.lab.end(fleet.store)
+    senders = fleet.senders((60, 60, 60))
+    drive(senders, 6)
+    times = served(senders, 1) / (5 * 20)
+    report(f"a request every {pause} s, then no store and load everywhere: {times:.2f} quotas")
+    assert times < 2 and all(sender.count(1, status=200) for sender in senders)
+
+
+def test_idle_leases_do_not_multiply_concurrency(fleet):
+    fleet.lab.gunicorn(fleet.backend, "--threads", "32")
+    fleet.start(with_quota("concurrency: 10"), backend=None)
+    visit_in_turn(fleet, 3)
+    # No answer corrects the leases, so this is the most that they allow.
+    fleet.store.send_signal(signal.SIGSTOP)
+    with contextlib.ExitStack() as streams:
+        streams.callback(fleet.store.send_signal, signal.SIGCONT)
+        admitted = 0
+        for _, gate in product(range(10), fleet.gates):
+            connection = http.client.HTTPConnection("127.0.0.1", gate.port, timeout=60)
+            streams.callback(connection.close)
+            connection.request("GET", "/events", headers={"X-Tenant": "acme"})
+            admitted += streams.enter_context(connection.getresponse()).status == 200
+    report(f"a concurrency of 10, asked for 10 times at each replica: {admitted} admitted")
+    assert 10 <= admitted <= 12
+
+
+def test_replicas_new_to_a_spent_scope_give_at_most_an_even_share_and_only_once(fleet):
+    def ask(gate, times):
+        return sum(get(gate, "/", X_Tenant="acme")[0] == 200 for _ in range(times))
+
+    fleet.start(with_quota("rate: 30/day"))
+    first, *others = fleet.gates
+    spent = []
+    until("the quota to be spent", lambda: spent.append(ask(first, 5)) or sum(spent) >= 30)
+    time.sleep(0.3)
+    over = [ask(gate, 15) for gate in others]
+    report(f"30/day, spent at one replica: the others serve {over} more")
+    assert max(over) <= 10
+    assert not any(ask(gate, 15) for gate in fleet.gates)
+
+
 def test_bytes_are_held_across_the_fleet(fleet):
     page = f"location / {{ return 200 {'x' * 1000}; }}"
     fleet.start(with_quota("bytes: 100kB/s, burst: 10kB"), backend=page)

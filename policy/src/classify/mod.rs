@@ -60,6 +60,8 @@ pub struct Classified<'a> {
     pub is_ambiguous: bool,
     pub health: bool,
     pub scope: Scope<'a>,
+    /// A scope that only the backend can confirm. Its quotas apply, and it has no flow.
+    pub presumed: Option<Scope<'a>>,
     pub shown: Shown,
     /// A scope's header came from a peer that is not in its `from`.
     pub ignored_scope_header: bool,
@@ -102,6 +104,7 @@ impl Policy {
             classes,
             health: self.is_health_check(facts),
             scope,
+            presumed: None,
             ignored_scope_header,
         }
     }

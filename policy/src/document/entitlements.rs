@@ -92,6 +92,13 @@ impl Policy {
         }
     }
 
+    /// The names of one kind that the policy lists.
+    pub fn listed_names(&self, kind: ScopeKind) -> impl Iterator<Item = &[u8]> {
+        self.entitlements.portions[kind as usize]
+            .keys()
+            .map(|name| &name[..])
+    }
+
     /// The general quotas, and then those of each listed name.
     pub fn quotas(&self) -> &[Quota] {
         &self.entitlements.quotas

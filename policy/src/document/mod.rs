@@ -6,6 +6,7 @@
 mod autoscaling;
 mod budget;
 mod capacity;
+mod claims;
 mod collections;
 mod decode;
 mod deferral;

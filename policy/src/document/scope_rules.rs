@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::claims::names_a_person;
 use super::model::Name;
 use super::quota::{Burst, Measure};
 use super::rules::Rules;
@@ -10,7 +11,7 @@ use super::tree::Node;
 use super::{AnyOf, DEFAULT, MAX_QUOTAS, MAX_WEIGHT, Match, Quota};
 use crate::classify::Segment;
 use crate::quantity::Span;
-use crate::scalar::{Invalid, fold, quoted};
+use crate::scalar::{Invalid, quoted};
 use crate::scope::ScopeKind;
 
 /// Of all listed names together.
@@ -19,51 +20,6 @@ const MAX_OWN_QUOTAS: usize = 4096;
 const MAX_MIN_SHARES: usize = 64;
 /// What minimum shares may take together. The rest keeps unlisted names from being zeroed.
 const MOST_PROMISED: f64 = 0.9;
-
-/// Claims of OpenID Connect and the large identity providers that stand for one person, their
-/// session or their device. Folded.
-const PERSONAL_CLAIMS: [&str; 26] = [
-    "sub",
-    "email",
-    "emails",
-    "emailaddress",
-    "mail",
-    "upn",
-    "oid",
-    "uid",
-    "user",
-    "userid",
-    "username",
-    "preferredusername",
-    "uniquename",
-    "nameidentifier",
-    "name",
-    "givenname",
-    "familyname",
-    "middlename",
-    "nickname",
-    "phone",
-    "phonenumber",
-    "sid",
-    "sessionid",
-    "sessionstate",
-    "deviceid",
-    "jti",
-];
-
-/// Looks past a namespace, as in `https://example.com/email`, and into objects, as in `user.id`.
-fn names_a_person(claim: &str) -> bool {
-    let claim = fold(claim.rsplit(['/', ':']).next().unwrap_or(claim));
-    let is_personal = |part: &str| PERSONAL_CLAIMS.contains(&part);
-    match claim.rsplit_once('.') {
-        // `org.name` is an organisation's name, and `user.name` a person's.
-        Some((object, "id" | "name" | "uid" | "oid")) => {
-            object.rsplit('.').take(1).any(is_personal)
-        }
-        Some((_, last)) => is_personal(last),
-        None => is_personal(&claim),
-    }
-}
 
 type Routes<'a> = HashMap<&'a str, &'a Match>;
 

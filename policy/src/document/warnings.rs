@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::Policy;
 use super::fault::{MAX_FAULTS, Report};
 use super::tree::Node;
+use super::{Policy, Quota, Route, ScopeSource};
 use crate::class::{Class, ClassSet};
 use crate::scalar::Invalid;
 use crate::scope::ScopeKind;
@@ -58,6 +58,19 @@ pub(super) fn find(policy: &Policy, root: &Node, report: &mut Report) {
             )
         });
         warn(root.get("scopes").get(kind.name()).get("api_key"), invalid);
+        let invalid = uncounted_route(policy, *kind, source).map(|route| {
+            Invalid::new(
+                format!(
+                    "on the route `{}`, a `{kind}` escapes its quota with a credential that only the backend can read",
+                    route.name
+                ),
+                match source.api_key {
+                    Some(_) => "add a quota with `scope: anonymous`".into(),
+                    None => format!("add a quota with `scope: anonymous`, or `require_scope: {kind}`"),
+                },
+            )
+        });
+        warn(root.get("scopes").get(kind.name()), invalid);
     }
     for (key, kind, listed) in document.listed() {
         warn(root.get(key), unread(kind).filter(|_| !listed.is_empty()));
@@ -129,4 +142,32 @@ pub(super) fn find(policy: &Policy, root: &Node, report: &mut Report) {
         );
         warn(root.get("pools").get(&pool.name), Some(invalid));
     }
+}
+
+/// A route on which a `kind` has a quota, while a caller that hides its credential has none.
+fn uncounted_route<'a>(
+    policy: &'a Policy,
+    kind: ScopeKind,
+    source: &ScopeSource,
+) -> Option<&'a Route> {
+    if source.jwt.is_none() && source.api_key.is_none() {
+        return None;
+    }
+    let is_counted = |route: &Route, kind: ScopeKind| {
+        let covers = |quota: &Quota| {
+            let names = quota.route.as_ref();
+            quota.class.is_none_or(|class| class == route.class)
+                && names.is_none_or(|names| names.iter().any(|name| name.as_str() == route.name))
+        };
+        let mut quotas = policy.quotas().iter();
+        quotas.any(|quota| quota.scope == Some(kind) && covers(quota))
+    };
+    // Any made-up API key meets a requirement.
+    let is_required = |route: &Route| {
+        let kinds = route.require_scope.as_ref();
+        source.api_key.is_none() && kinds.is_some_and(|kinds| kinds.iter().all(|it| *it == kind))
+    };
+    policy.routes.iter().find(|route| {
+        !is_required(route) && !is_counted(route, ScopeKind::Anonymous) && is_counted(route, kind)
+    })
 }

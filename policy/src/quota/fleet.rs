@@ -8,6 +8,9 @@
 //! much is asked for. The answer corrects the copy and renews the lease, with shares that follow
 //! demand. Whatever the fleet overspent is debt in the store, and is repaid. Without answers the
 //! copy goes on filling and the share stays, so the replica keeps to its last share of the rate.
+//!
+//! A share above the even one lapses when its subject goes idle, since the store then gives it to
+//! others. So all the shares together stay under two, whenever the store is lost.
 
 use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
@@ -25,11 +28,14 @@ const MAX_ACCOUNTS: usize = 16_384;
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 /// For concurrency that is held and does not change.
 const CONFIRM_EVERY: Duration = Duration::from_millis(500);
-/// An answer that is older no longer justifies refusing a subject its first request.
+/// An answer that is older no longer justifies refusing a subject its first request, nor giving an
+/// idle one more than an even share.
 const STALE_AFTER: Duration = Duration::from_millis(1500);
 
 /// The time in which the memory of a replica's demand falls to 1/e.
 pub const DEMAND_FADES: Duration = Duration::from_secs(1);
+/// How long the store sets a share aside: until it is stale, and a report under way has arrived.
+pub const SHARE_HOLDS: Duration = STALE_AFTER.saturating_add(Duration::from_millis(500));
 /// A replica that has not reported a subject for this long has no lease on it.
 pub const LEASE_LASTS: Duration = Duration::from_secs(10);
 
@@ -90,6 +96,11 @@ impl Account {
         self.demand * (-(now - self.active).div_duration_f64(DEMAND_FADES)).exp()
     }
 
+    /// Whether the subject has been idle for so long that others may have been given its share.
+    fn has_lapsed(&self, now: Moment) -> bool {
+        self.due.is_none() && self.answer.is_some_and(|(at, ..)| now - at >= STALE_AFTER)
+    }
+
     fn report_by(&mut self, id: u64, latest: Moment, due: &mut BTreeSet<(Moment, u64)>) {
         if self.due.is_none_or(|planned| planned > latest) {
             self.due.replace(latest).map(|was| due.remove(&(was, id)));
@@ -122,6 +133,10 @@ impl Fleet {
         1.0 / f64::from(self.replicas.max(1))
     }
 
+    fn even_concurrency(&self, book: &Book) -> u64 {
+        book.limit.burst.div_ceil(self.replicas.max(1).into())
+    }
+
     /// Records what a subject used, or with no `amount` that it was refused. Returns its share.
     pub fn note(
         &mut self,
@@ -132,6 +147,7 @@ impl Fleet {
         now: Moment,
     ) -> f64 {
         let (id, share) = (self.id(book, subject), self.even_share());
+        let even_concurrency = self.even_concurrency(book);
         let is_full = self.accounts.len() >= MAX_ACCOUNTS;
         let account = match self.accounts.entry(id) {
             Entry::Occupied(account) => account.into_mut(),
@@ -148,6 +164,12 @@ impl Fleet {
                 answer: None,
             }),
         };
+        if account.has_lapsed(now) {
+            account.share = account.share.min(share);
+            if let Some((_, most, _)) = &mut account.answer {
+                *most = even_concurrency.min(*most);
+            }
+        }
         // Demand is counted in requests, since the size of a refused one is not known.
         let is_request = book.limit.measure != Measure::Bytes || amount.is_none_or(|it| it == 0);
         account.demand = account.demand(now) + f64::from(u8::from(is_request));
@@ -176,8 +198,11 @@ impl Fleet {
         let account = self.accounts.get(&self.id(book, subject));
         let most = match account.and_then(|account| account.answer) {
             Some((at, most, _)) if now - at < STALE_AFTER => most,
+            Some((_, most, _)) if account.is_some_and(|it| it.has_lapsed(now)) => {
+                most.min(self.even_concurrency(book)).max(1)
+            }
             Some((_, most, _)) => most.max(1),
-            None => (book.limit.burst as f64 * self.even_share()).ceil() as u64,
+            None => self.even_concurrency(book),
         };
         most.min(book.limit.burst)
     }

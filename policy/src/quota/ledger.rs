@@ -102,6 +102,16 @@ impl Ledger {
     }
 
     pub fn claims(&self, request: &Classified) -> Claims {
+        let mut claims = Claims::new();
+        self.claim(request, |_| true, &mut claims);
+        if let Some(presumed) = request.as_presumed() {
+            // A quota without a scope has counted the request already.
+            self.claim(&presumed, |quota| quota.scope.is_some(), &mut claims);
+        }
+        claims
+    }
+
+    fn claim(&self, request: &Classified, takes: impl Fn(&Quota) -> bool, claims: &mut Claims) {
         let own = match self.own.is_empty() {
             true => None,
             false => self.own.get(&request.scope.to_bytes()),
@@ -110,8 +120,8 @@ impl Ledger {
             let numbers = numbers.iter();
             numbers.filter_map(|number| Some((*number, self.books.get(number)?)))
         });
-        let mut claims = Claims::new();
-        for (number, book) in counting(general, own, request, |(_, book)| &book.quota) {
+        let books = counting(general, own, request, |(_, book)| &book.quota);
+        for (number, book) in books.filter(|(_, book)| takes(&book.quota)) {
             book.subjects(request, |subject| {
                 claims.push(Claim {
                     book: number,
@@ -120,7 +130,6 @@ impl Ledger {
                 });
             });
         }
-        claims
     }
 
     /// Charges every claim, or else none, and then says how long to wait.

@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use self::fleet::Fleet;
-pub use self::fleet::{DEMAND_FADES, LEASE_LASTS, Lease, Report};
+pub use self::fleet::{DEMAND_FADES, LEASE_LASTS, Lease, Report, SHARE_HOLDS};
 use self::ledger::{Claim, Ledger};
 use crate::class::ClassSet;
 use crate::classify::Classified;
@@ -116,7 +116,8 @@ impl Quotas {
     }
 
     fn may_count(&self, request: &Classified) -> bool {
-        self.counted.load(Relaxed) & request.pairs() != 0
+        let presumed = request.as_presumed().map_or(0, |it| it.pairs());
+        self.counted.load(Relaxed) & (request.pairs() | presumed) != 0
     }
 
     /// Charges every quota that counts the request, or none.

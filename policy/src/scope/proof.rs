@@ -4,7 +4,6 @@
 //! keys and time, and tells the result with [`Classified::prove`].
 
 use http::{HeaderMap, HeaderName};
-use sha2::{Digest, Sha256};
 
 use super::{Scope, ScopeKind, UNVERIFIED};
 use crate::classify::{Classified, Facts};
@@ -48,10 +47,19 @@ impl<'a> Classified<'a> {
         }
     }
 
-    /// Takes a credential that only the backend can check. It meets a route's requirement, and
-    /// earns no flow.
-    pub fn presume(&mut self, kind: ScopeKind) {
+    /// Takes a credential that only the backend can check. It meets a route's requirement and is
+    /// held to its quotas, but earns no flow.
+    pub fn presume(&mut self, kind: ScopeKind, name: &'a [u8]) {
         self.shown.insert(kind);
+        if self.presumed.is_none_or(|other| kind < other.kind()) {
+            self.presumed = Some(Scope::Named(kind, name));
+        }
+    }
+
+    /// The request as it would be if its presumed scope were confirmed, if that would change it.
+    pub(crate) fn as_presumed(&self) -> Option<Self> {
+        let scope = self.presumed.filter(|it| it.kind() < self.scope.kind())?;
+        Some(Self { scope, ..*self })
     }
 
     /// Notes a credential that could not be checked, so that its bearer is not told that it is bad.
@@ -83,22 +91,24 @@ impl Policy {
 }
 
 impl JwtSource {
-    /// The token as it was sent, unverified.
-    pub fn token<'a>(&self, facts: &Facts<'a>) -> Option<&'a [u8]> {
-        let in_cookie = || {
+    /// The header's token and then the cookie's, as they were sent, unverified.
+    pub fn tokens<'a>(&self, facts: &Facts<'a>) -> impl Iterator<Item = &'a [u8]> {
+        let in_cookie = move || {
             let wanted = self.cookie.as_ref()?.as_str().as_bytes();
             let (_, token) = facts.cookies().find(|(name, _)| *name == wanted)?;
             Some(token).filter(|token| token.len() <= MAX_CREDENTIAL_BYTES)
         };
-        credential(facts.headers, self.header()).or_else(in_cookie)
+        let in_header = credential(facts.headers, self.header());
+        in_header
+            .into_iter()
+            .chain(std::iter::once_with(in_cookie).flatten())
     }
 }
 
 impl ApiKeySource {
-    /// The name of the request's key, by which a policy can list it.
-    pub fn name(&self, headers: &HeaderMap) -> Option<String> {
-        let key = credential(headers, &self.header.0)?;
-        Some(format!("sha256:{}", hex::encode(Sha256::digest(key))))
+    /// The request's key, as it was sent.
+    pub fn key<'a>(&self, headers: &'a HeaderMap) -> Option<&'a [u8]> {
+        credential(headers, &self.header.0)
     }
 
     /// Whether the backend's answer to this request says anything of its key.
@@ -112,15 +122,22 @@ impl ApiKeySource {
     }
 }
 
-/// One word, alone or after `Bearer`. Of two lines the backend might read either, so they are none.
+/// Of lines that differ the backend might read any, so they are no credential.
 fn credential<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a [u8]> {
-    let mut lines = headers.get_all(name).into_iter();
-    let line = lines.next().filter(|_| lines.next().is_none())?;
-    let line = line.as_bytes().trim_ascii();
-    let word = match line.split_at_checked(b"bearer ".len()) {
-        Some((scheme, rest)) if scheme.eq_ignore_ascii_case(b"bearer ") => rest.trim_ascii(),
-        _ => line,
+    let lines = headers.get_all(name).into_iter();
+    let mut words = lines.map(|line| word(line.as_bytes()));
+    let first = words.next()??;
+    words.all(|other| other == Some(first)).then_some(first)
+}
+
+/// One word, alone or after `Bearer`.
+fn word(line: &[u8]) -> Option<&[u8]> {
+    let words = line.split(u8::is_ascii_whitespace);
+    let mut words = words.filter(|word| !word.is_empty());
+    let word = match (words.next()?, words.next(), words.next()) {
+        (word, None, _) => word,
+        (scheme, Some(word), None) if scheme.eq_ignore_ascii_case(b"bearer") => word,
+        _ => return None,
     };
-    let is_word = (1..=MAX_CREDENTIAL_BYTES).contains(&word.len()) && !word.contains(&b' ');
-    is_word.then_some(word)
+    (word.len() <= MAX_CREDENTIAL_BYTES).then_some(word)
 }

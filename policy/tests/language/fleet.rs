@@ -104,3 +104,23 @@ fn keys_agree_between_replicas_with_one_secret_and_change_for_what_may_be_a_pers
     let [first, later] = keys("anonymous", 1);
     assert!(later.1 != first.1 && later.0 == first.1);
 }
+
+#[test]
+fn an_idle_subjects_large_share_falls_to_an_even_one() {
+    for (quota, idle, expected) in [
+        ("rate: 100/h", 1, 100),
+        ("rate: 100/h", 2, 25),
+        ("concurrency: 12", 1, 12),
+        ("concurrency: 12", 2, 3),
+    ] {
+        let mut meter = replica(&format!("scope: tenant, {quota}"), 1);
+        let request = tenant("a");
+        meter.spend(&request).unwrap();
+        report(&meter, Some((0.0, 1.0, 0)));
+        meter.wait(Duration::from_secs(idle));
+        let classified = meter.policy.classify(&request.facts());
+        let taken = (0..200).flat_map(|_| meter.quotas.spend(&classified, meter.now));
+        let held: Vec<_> = taken.collect();
+        assert_eq!(held.len(), expected, "{quota} after {idle} s");
+    }
+}

@@ -22,6 +22,16 @@ fn a_claim_that_names_a_person_needs_a_managed_scope() {
         "profile.email",
         "cognito:username",
         "https://example.com/email",
+        "user_email",
+        "userPrincipalName",
+        "login",
+        "user.login",
+        "employee_id",
+        "email_hash",
+        "profile.email.address",
+        "https://x.com/user/id",
+        "org.member_id",
+        "hashedEmail",
     ] {
         assert_faults(&[(&by_claim(&format!("‸{claim}"), ""), "managed: true")]);
         assert!(policy(&by_claim(claim, ", managed: true")).is_personal(ScopeKind::Tenant));
@@ -32,6 +42,11 @@ fn a_claim_that_names_a_person_needs_a_managed_scope() {
         "org.name",
         "user.org",
         "https://example.com/tenant",
+        "https://login.example.com/tid",
+        "userOrgId",
+        "email_domain",
+        "tenant_name",
+        "client_id",
     ] {
         assert!(!policy(&by_claim(claim, "")).is_personal(ScopeKind::Tenant));
     }
@@ -186,5 +201,36 @@ fn whatever_lets_more_in_is_flagged_and_its_reverse_is_not() {
             !changes(&weak, &strong).is_empty() && !weakens(&weak, &strong),
             "{weak} -> {strong}"
         );
+    }
+}
+
+#[test]
+fn a_quota_that_a_hidden_credential_escapes_is_warned_of() {
+    const JWT: &str = "jwt: {issuer: me, claim: org}";
+    const KEY: &str = "api_key: {header: A, checked_on: api}";
+    const REQUIRED: &str = "require_scope: tenant";
+    for (source, route, quota, is_warned) in [
+        (JWT, "", "", true),
+        (JWT, REQUIRED, "", false),
+        (JWT, "", "{scope: anonymous, rate: 1/s}", false),
+        (
+            JWT,
+            "",
+            "{scope: anonymous, route: default, rate: 1/s}",
+            true,
+        ),
+        (KEY, REQUIRED, "", true),
+        (KEY, "", "{scope: anonymous, rate: 1/s}", false),
+        ("certificate: {san: dns}", "", "", false),
+    ] {
+        let text = format!(
+            "scopes: {{tenant: {{{source}}}}}
+routes: [{{name: api, match: {{prefix: /api}}, {route}}}]
+quotas: [{{scope: tenant, route: api, rate: 5/h}}, {quota}]"
+        );
+        let policy = policy(&text);
+        let mut warnings = policy.warnings().iter();
+        let found = warnings.any(|it| it.to_string().contains("escapes its quota"));
+        assert_eq!(found, is_warned, "{text}");
     }
 }

@@ -3,6 +3,7 @@
 //! This decides only with whom a request shares. The credential goes on to the backend untouched.
 
 mod jwt;
+mod key_names;
 mod key_set;
 mod keys;
 mod signature;
@@ -21,6 +22,8 @@ use tidegate_policy::scope::{Recent, Scope, ScopeKind};
 use tidegate_policy::time::Moment;
 
 use self::jwt::{Presented, Tokens};
+use self::key_names::KeyNames;
+pub use self::key_names::KeySecret;
 use self::key_set::KeySet;
 pub use self::key_set::name_and_place;
 
@@ -45,6 +48,9 @@ pub struct Options {
     /// Trust these certificate authorities for a key set's URL, and not the system's
     #[arg(long, env = "TIDEGATE_JWKS_CA", value_name = "FILE")]
     jwks_ca: Option<PathBuf>,
+
+    #[command(flatten)]
+    key_secret: KeySecret,
 }
 
 /// What is known of a client apart from its requests.
@@ -110,8 +116,10 @@ impl Failure {
 #[derive(Default)]
 pub struct Proofs {
     outcomes: Vec<(ScopeKind, Result<ScopeName, Failure>)>,
+    /// The API keys that the backend has yet to accept.
+    unconfirmed: Vec<(ScopeKind, ScopeName)>,
     /// The API keys on which the backend's answer will be a verdict.
-    on_trial: Vec<String>,
+    on_trial: Vec<ScopeName>,
 }
 
 impl Proofs {
@@ -119,10 +127,12 @@ impl Proofs {
         for (kind, outcome) in &self.outcomes {
             match outcome {
                 Ok(name) => request.prove(*kind, name),
-                Err(Failure::Unconfirmed) => request.presume(*kind),
                 Err(Failure::NoKeys | Failure::OverBudget) => request.leave_undecided(*kind),
                 Err(_) => {}
             }
+        }
+        for (kind, name) in &self.unconfirmed {
+            request.presume(*kind, name);
         }
     }
 
@@ -141,6 +151,7 @@ pub struct Credentials {
     tokens: Tokens,
     /// Those that the backend has accepted.
     api_keys: Recent<()>,
+    key_names: KeyNames,
 }
 
 impl Credentials {
@@ -178,6 +189,7 @@ impl Credentials {
             takes_certificates,
             tokens: Tokens::new(&seed),
             api_keys: Recent::new(MAX_API_KEYS, &seed, "accepted API keys"),
+            key_names: options.key_secret.read()?,
         })
     }
 
@@ -188,6 +200,9 @@ impl Credentials {
                 return Err(format!(
                     "a {kind} is read from a certificate, which no client is asked for: add --tls-client-ca FILE"
                 ));
+            }
+            if source.api_key.is_some() {
+                (policy.listed_names(kind)).try_for_each(|name| self.key_names.can_give(name))?;
             }
             let name = source.jwt.as_ref().map(|jwt| jwt.keys());
             if let Some(name) = name.filter(|name| self.key_set(name).is_none()) {
@@ -237,28 +252,40 @@ impl Credentials {
             if !so_far.wants(kind) {
                 continue;
             }
-            let in_token = || {
-                let (source, client) = (source.jwt.as_ref()?, facts.client);
-                let presented = Presented {
-                    token: source.token(facts)?,
-                    kind,
-                    source,
-                    policy_version: policy.version(),
-                    client,
-                };
-                Some(
-                    self.tokens
-                        .name(&presented, self.key_set(source.keys())?, engine),
-                )
-            };
             let is_named = in_certificate(source, known).is_some_and(|it| proofs.note(kind, it))
-                || in_token().is_some_and(|outcome| proofs.note(kind, outcome))
+                || self.note_tokens(engine, policy, (kind, source), facts, &mut proofs)
                 || self.note_api_key(policy, (kind, source), facts, request, &mut proofs);
             if is_named {
                 so_far.prove(kind, b"");
             }
         }
         proofs
+    }
+
+    /// Returns whether the request has a token that names a scope.
+    fn note_tokens(
+        &self,
+        engine: &Engine,
+        policy: &Policy,
+        (kind, source): (ScopeKind, &ScopeSource),
+        facts: &Facts<'_>,
+        proofs: &mut Proofs,
+    ) -> bool {
+        let source = source.jwt.as_ref();
+        let Some((source, keys)) = source.and_then(|it| Some((it, self.key_set(it.keys())?)))
+        else {
+            return false;
+        };
+        source.tokens(facts).any(|token| {
+            let presented = Presented {
+                token,
+                kind,
+                source,
+                policy_version: policy.version(),
+                client: facts.client,
+            };
+            proofs.note(kind, self.tokens.name(&presented, keys, engine))
+        })
     }
 
     /// Returns whether the request has a key that names a scope.
@@ -271,30 +298,32 @@ impl Credentials {
         proofs: &mut Proofs,
     ) -> bool {
         let source = source.api_key.as_ref();
-        let Some((source, name)) = source.and_then(|it| Some((it, it.name(facts.headers)?))) else {
+        let Some((source, key)) = source.and_then(|it| Some((it, it.key(facts.headers)?))) else {
             return false;
         };
-        let is_listed = policy
-            .portion(&Scope::Named(kind, name.as_bytes()))
-            .is_some();
-        let is_accepted = is_listed || self.api_keys.get(name.as_bytes()).is_some();
-        let outcome = is_accepted.then(|| name.as_bytes().into());
+        let name = ScopeName::from(self.key_names.of(key).as_bytes());
+        let is_listed = policy.portion(&Scope::Named(kind, &name)).is_some();
         // Frameworks answer OPTIONS before they look at any credential.
         if !is_listed && source.is_checked_by(request) && facts.method != Method::OPTIONS {
-            proofs.on_trial.push(name);
+            proofs.on_trial.push(Arc::clone(&name));
         }
-        proofs.note(kind, outcome.ok_or(Failure::Unconfirmed))
+        if is_listed || self.api_keys.get(&name).is_some() {
+            return proofs.note(kind, Ok(name));
+        }
+        proofs.unconfirmed.push((kind, name));
+        proofs.note(kind, Err(Failure::Unconfirmed))
     }
 
     /// Learns from the backend's answer whether it takes a request's API key.
     pub fn answered(&self, proofs: &Proofs, status: StatusCode) {
         for name in &proofs.on_trial {
             match status {
-                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                    self.api_keys.remove(name.as_bytes());
+                // A 403 is about the resource, and says nothing against the key.
+                StatusCode::UNAUTHORIZED => {
+                    self.api_keys.remove(name);
                 }
                 _ if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS => {
-                    self.api_keys.insert(name.as_bytes(), ());
+                    self.api_keys.insert(name, ());
                 }
                 _ => {}
             }

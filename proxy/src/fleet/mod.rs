@@ -13,7 +13,7 @@ use metrics::{counter, describe_counter, describe_gauge, gauge};
 use redis::aio::MultiplexedConnection;
 use redis::{RedisResult, Script};
 use tidegate_policy::engine::Engine;
-use tidegate_policy::quota::{DEMAND_FADES, LEASE_LASTS, Lease, Report};
+use tidegate_policy::quota::{DEMAND_FADES, LEASE_LASTS, Lease, Report, SHARE_HOLDS};
 use tokio::time::{Instant, sleep};
 
 pub use self::store::{Options, Status, Store};
@@ -125,7 +125,8 @@ impl Courier<'_> {
         let mut call = self.script.key(self.store.key("replicas"));
         call.arg(&self.replica)
             .arg(LEASE_LASTS.as_secs_f64())
-            .arg(DEMAND_FADES.as_secs_f64());
+            .arg(DEMAND_FADES.as_secs_f64())
+            .arg(SHARE_HOLDS.as_secs_f64());
         for report in reports {
             for key in [report.key, report.earlier_key] {
                 call.key(self.store.key(&format!("{key:016x}")));

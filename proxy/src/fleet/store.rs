@@ -19,7 +19,6 @@ use crate::transport::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
-const MIN_SECRET_BYTES: usize = 16;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Fleet")]
@@ -190,12 +189,5 @@ fn read_secret(file: Option<&Path>) -> Result<[u8; 32]> {
     const HELP: &str =
         "make one with `openssl rand -hex 32 > fleet.secret`, and give it to every replica";
     let file = file.ok_or_else(|| miette!(help = HELP, "--fleet-store needs --fleet-secret"))?;
-    let secret = files::read(file)?;
-    ensure!(
-        secret.trim_ascii().len() >= MIN_SECRET_BYTES,
-        help = HELP,
-        "the secret in {} is shorter than {MIN_SECRET_BYTES} bytes",
-        file.display()
-    );
-    Ok(Sha256::digest(secret.trim_ascii()).into())
+    Ok(Sha256::digest(files::read_secret(file)?).into())
 }

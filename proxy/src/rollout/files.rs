@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use miette::miette;
+use miette::{ensure, miette};
 use tidegate_policy::document::text;
 use tidegate_policy::signing::PublicKey;
 
@@ -18,6 +18,19 @@ pub fn read(path: &Path) -> miette::Result<Vec<u8>> {
     });
     read.map_err(|error| miette!("cannot read {}: {error}", path.display()))?;
     Ok(bytes)
+}
+
+/// A secret that replicas share, without the white space around it.
+pub fn read_secret(path: &Path) -> miette::Result<Vec<u8>> {
+    const MIN_BYTES: usize = 16;
+    let secret = read(path)?.trim_ascii().to_vec();
+    ensure!(
+        secret.len() >= MIN_BYTES,
+        help = "make one with `openssl rand -hex 32`, and give it to every replica",
+        "the secret in {} is shorter than {MIN_BYTES} bytes",
+        path.display()
+    );
+    Ok(secret)
 }
 
 /// The text of a key file.

@@ -40,6 +40,7 @@ async fn a_key_shares_its_networks_flow_until_the_backend_accepts_it() {
         ("GET /api/status?401", 401, false),
         ("GET /api", 200, false),
         ("GET /public/status?401", 401, true),
+        ("GET /api/status?403", 403, true),
         ("GET /api/status?500", 500, true),
         ("GET /api/status?401", 401, true),
         ("GET /api", 200, false),
@@ -90,4 +91,67 @@ async fn explain_gives_a_keys_name_and_what_it_is_entitled_to() {
         let text = String::from_utf8(output.unwrap().stdout).unwrap();
         assert!(text.contains(said), "{flags}: {text}");
     }
+}
+
+#[tokio::test]
+async fn a_key_is_held_to_its_quota_before_it_is_accepted_and_after_it_is_refused() {
+    let policy = "
+scopes: {tenant: {api_key: {header: X-Api-Key, checked_on: api}}}
+quotas: [{scope: tenant, rate: 4/h}]
+routes: [{name: api, match: {prefix: /api}}]";
+    let (gate, _origin) = gate_and_origin(policy, &[]).await;
+    for (line, key, status) in [
+        ("GET /public", "k1", 200),
+        ("GET /api", "k1", 200),
+        ("GET /api/status?401", "k1", 401),
+        ("GET /public", "k1", 200),
+        ("GET /public", "k1", 429),
+        ("GET /api", "k1", 429),
+        ("GET /api", "k2", 200),
+    ] {
+        let reply = gate.send(line, &[("x-api-key", key)]).await;
+        assert_eq!(reply.status, status, "{line} with {key}");
+    }
+}
+
+#[tokio::test]
+async fn with_a_secret_a_key_is_listed_by_its_keyed_hash() {
+    // printf abc | openssl dgst -sha256 -hmac 0123456789abcdef
+    const NAME: &str =
+        "hmac-sha256:bcaa92843247bc258080d2824bddeba4afb1bd61b4688ca65f60a214e1d9759e";
+    let (before, rest) = POLICY.split_once("sha256:").unwrap();
+    let policy = format!("{before}{NAME}{}", &rest[64..]);
+    let Signed(folder) = Signed::new(&format!("service: shop\nversion: 1{policy}\n")).await;
+    let secret = folder.path().join("keys.secret");
+    std::fs::write(&secret, "0123456789abcdef\n").unwrap();
+    let flags = ["--api-key-secret", secret.to_str().unwrap()];
+
+    let (gate, origin) = gate_and_origin(&policy, &flags).await;
+    assert_eq!(taken_for(&gate, "abc").await, "listed");
+    assert_eq!(taken_for(&gate, "abd").await, "anonymous");
+
+    let plain = [&["--upstream", &origin.address], &Signed::FLAGS[..]].concat();
+    let log = Gate::run_in(folder.path(), &plain).await.err().unwrap();
+    assert!(log.contains("--api-key-secret"), "{log}");
+
+    let explain = async || {
+        let line = "policy explain policy.yaml GET /api -H X-Api-Key:abc".split(' ');
+        tidegate(folder.path())
+            .args(line)
+            .args(flags)
+            .output()
+            .await
+            .unwrap()
+    };
+    assert!(
+        String::from_utf8(explain().await.stdout)
+            .unwrap()
+            .contains(NAME)
+    );
+    std::fs::write(&secret, "short").unwrap();
+    assert!(
+        String::from_utf8(explain().await.stderr)
+            .unwrap()
+            .contains("shorter")
+    );
 }

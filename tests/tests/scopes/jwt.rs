@@ -53,6 +53,30 @@ async fn a_verified_claim_is_the_tenant_and_the_token_goes_on_untouched() {
 }
 
 #[tokio::test]
+async fn a_respelled_token_still_names_its_tenant() {
+    let key = Key::new("EdDSA", "a");
+    let file = publish(&[&key]);
+    let (gate, _origin) = gate(POLICY, &file).await;
+    let token = key.token("acme");
+    let [plain, tabbed, cookie, other] =
+        ["Bearer ", "bearer\t ", "session=", "Bearer x"].map(|it| format!("{it}{token}"));
+    let header = |line| ("authorization", line);
+    for (headers, quota) in [
+        (vec![header(tabbed.as_str())], ACME),
+        (vec![header(&plain), header(&plain)], ACME),
+        (vec![header(&plain), header(&tabbed)], ACME),
+        (vec![header("x"), ("cookie", &cookie)], ACME),
+        (vec![header(&plain), header(&other)], ANONYMOUS),
+    ] {
+        assert_eq!(
+            quota_of(&gate.send("GET /", &headers).await),
+            quota,
+            "{headers:?}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_bad_token_is_anonymous_or_refused_where_a_scope_is_required() {
     let key = Key::new("EdDSA", "a");
     let file = publish(&[&key]);

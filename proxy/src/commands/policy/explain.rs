@@ -13,6 +13,7 @@ use tidegate_policy::scope::{Scope, ScopeKind};
 
 use super::file::PolicyFile;
 use crate::commands::output;
+use crate::credentials::KeySecret;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -33,6 +34,8 @@ pub struct Args {
     /// Take a certificate or a JWT to have named this scope, as in tenant=acme; repeatable
     #[arg(long, value_name = "KIND=NAME", value_parser = scope)]
     verified: Vec<(ScopeKind, String)>,
+    #[command(flatten)]
+    key_secret: KeySecret,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -133,9 +136,10 @@ pub fn run(args: &Args) -> miette::Result<()> {
         peer: args.from,
         client: args.from,
     };
-    let keys = policy
-        .scopes()
-        .filter_map(|(kind, source)| Some((kind, source.api_key.as_ref()?.name(&headers)?)));
+    let names = args.key_secret.read()?;
+    let keys = policy.scopes().filter_map(|(kind, source)| {
+        Some((kind, names.of(source.api_key.as_ref()?.key(&headers)?)))
+    });
     let proven: Vec<_> = args.verified.iter().cloned().chain(keys).collect();
     let explanation = explain(&policy, &facts, &proven);
     if args.json {

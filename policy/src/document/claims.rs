@@ -1,0 +1,103 @@
+//! Tells from a claim's name whether it stands for one person.
+
+use crate::scalar::fold;
+
+/// How words begin that speak of a person, and of a group of people.
+const PERSON: [&str; 12] = [
+    "user", "email", "login", "employee", "person", "member", "subject", "phone", "session",
+    "device", "upn", "staff",
+];
+const GROUP: [&str; 12] = [
+    "org",
+    "tenant",
+    "company",
+    "team",
+    "group",
+    "department",
+    "workspace",
+    "project",
+    "domain",
+    "realm",
+    "role",
+    "plan",
+];
+
+/// Claims of OpenID Connect and the large identity providers that stand for one person, their
+/// session or their device. Folded.
+const PERSONAL_CLAIMS: &[&str] = &[
+    "sub",
+    "email",
+    "emails",
+    "emailaddress",
+    "mail",
+    "upn",
+    "oid",
+    "uid",
+    "user",
+    "userid",
+    "username",
+    "preferredusername",
+    "uniquename",
+    "nameidentifier",
+    "name",
+    "givenname",
+    "familyname",
+    "middlename",
+    "firstname",
+    "lastname",
+    "fullname",
+    "displayname",
+    "nickname",
+    "phone",
+    "phonenumber",
+    "sid",
+    "sessionid",
+    "sessionstate",
+    "deviceid",
+    "jti",
+];
+
+/// Looks past a namespace, as in `https://example.com/email`, and into objects, as in `user.id`.
+fn is_well_known(claim: &str) -> bool {
+    let claim = fold(claim.rsplit(['/', ':']).next().unwrap_or(claim));
+    let is_personal = |part: &str| PERSONAL_CLAIMS.contains(&part);
+    match claim.rsplit_once('.') {
+        // `org.name` is an organisation's name, and `user.name` a person's.
+        Some((object, "id" | "name" | "uid" | "oid")) => {
+            object.rsplit('.').take(1).any(is_personal)
+        }
+        Some((_, last)) => is_personal(last),
+        None => is_personal(&claim),
+    }
+}
+
+/// The last word that tells decides: `org.user_id` is a person, and `user.org_id` is not.
+pub(super) fn names_a_person(claim: &str) -> bool {
+    // A namespace's host says nothing of the claim.
+    let after_host = claim
+        .split_once("://")
+        .and_then(|(_, rest)| rest.split_once('/'));
+    let words = words(after_host.map_or(claim, |(_, path)| path));
+    let verdict = words.split(' ').rev().find_map(|word| {
+        let is_among = |stems: &[&str]| stems.iter().any(|stem| word.starts_with(stem));
+        (is_among(&PERSON) || is_among(&GROUP)).then(|| is_among(&PERSON))
+    });
+    is_well_known(claim) || verdict == Some(true)
+}
+
+/// In lower case, with a space for each mark and before each capital that follows a small letter.
+fn words(name: &str) -> String {
+    let (mut words, mut after_small) = (String::new(), false);
+    for c in name.chars() {
+        if after_small && c.is_ascii_uppercase() {
+            words.push(' ');
+        }
+        words.push(if c.is_alphabetic() {
+            c.to_ascii_lowercase()
+        } else {
+            ' '
+        });
+        after_small = c.is_ascii_lowercase();
+    }
+    words
+}
