@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{RedisResult, Value};
 use serde::{Deserialize, Serialize};
+use tidegate_policy::document::Tokens;
 use tidegate_policy::token::Mark;
 use tokio::time::sleep;
 
@@ -26,7 +27,8 @@ const TOKENS_PER_MESSAGE: usize = 256;
 const READ_AT_ONCE: usize = 64;
 /// What a new replica can catch up on.
 const MESSAGES_KEPT: usize = 20_000;
-const KEPT_SECONDS: u64 = 24 * 3600;
+/// The store dates a report by its own clock.
+const CLOCKS_APART_SECONDS: u64 = 60;
 
 /// The units spent here that the store has not taken yet.
 #[derive(Default)]
@@ -109,13 +111,28 @@ impl Sharer<'_> {
             add.arg(("MAXLEN", "~", MESSAGES_KEPT, "*", "v1"))
                 .arg(message);
         }
-        commands.cmd("EXPIRE").arg(&self.stream).arg(KEPT_SECONDS);
+        let kept = self.kept_seconds();
+        let oldest_millis = unix_time().saturating_sub(kept) * 1000;
+        commands
+            .cmd("XTRIM")
+            .arg((&self.stream, "MINID", oldest_millis));
+        commands.cmd("EXPIRE").arg(&self.stream).arg(kept);
         let told = commands.atomic().exec_async(connection).await;
         told.inspect_err(|_| {
             let now = unix_time();
             let live = untold.into_iter().filter(|(mark, _)| mark.expires > now);
             live.for_each(|(mark, units)| self.untold.add(mark, units));
         })
+    }
+
+    /// A report says when a token was used, so it is kept only while that token could still be.
+    fn kept_seconds(&self) -> u64 {
+        let policy = self.service.engine.policy();
+        let lifetime = match policy.tokens().blind {
+            Some(_) => Tokens::MAX_LIFETIME,
+            None => policy.tokens().max_lifetime,
+        };
+        lifetime.0.as_secs() + CLOCKS_APART_SECONDS
     }
 
     async fn hear(&self, connection: &mut MultiplexedConnection) -> RedisResult<()> {

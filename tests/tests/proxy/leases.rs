@@ -53,6 +53,19 @@ async fn a_job_takes_uses_renews_and_releases_a_lease() {
 }
 
 #[tokio::test]
+async fn a_spent_quota_gets_no_lease() {
+    let (gate, _origin) = gate_with_policy(
+        "quotas: [{scope: anonymous, rate: 1/day}]
+pools: {reports: {concurrency: 2, leases: {seats: 2, from: 127.0.0.0/8}}}
+routes: [{name: report, match: {prefix: /report}, pool: reports}]",
+    )
+    .await;
+    assert_eq!(gate.send("GET /report", &[]).await.status, 200);
+    let refusal = problem(&gate.send(TAKE, &[]).await);
+    assert_eq!(refusal, (429, "quota_exceeded".into()));
+}
+
+#[tokio::test]
 async fn a_forgotten_lease_gives_its_seats_back() {
     let (gate, _origin) = gate("scope: tenant, ttl: 100ms").await;
     assert_eq!(

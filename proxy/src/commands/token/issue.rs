@@ -44,6 +44,12 @@ pub fn run(args: Args) -> miette::Result<()> {
         "no gate honours a token that lasts {}",
         args.ttl
     );
+    let usual = Tokens::default().max_lifetime;
+    if args.ttl > usual {
+        eprintln!(
+            "note: a gate honours this token only if its `tokens.max_lifetime` is raised from {usual}"
+        );
+    }
     let key = PrivateKey::from_pem(&files::read_pem(&args.key)?);
     let key = key.map_err(|error| miette!("cannot sign with {}: {error}", args.key.display()))?;
     let mut id = [0; 16];
