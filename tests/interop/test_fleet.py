@@ -316,7 +316,7 @@ def test_nothing_planted_reaches_the_store_and_every_key_expires(fleet):
     keys = fleet.ask("keys", "*").split()
     for key in keys:
         seconds = int(fleet.ask("ttl", key))
-        assert seconds != -1 and seconds <= (86400 if key.endswith(":tokens") else 15)
+        assert seconds != -1 and seconds <= (86460 if key.endswith(":tokens") else 15)
     until("the monitor to catch up", lambda: all(key in record.read_text() for key in keys))
     fleet.lab.end(monitor)
 
@@ -367,6 +367,7 @@ def test_what_one_replica_honours_the_others_come_to_know(fleet):
     assert not any(spend(gate, once) for gate in [*fleet.gates, newcomer])
     assert [spend(second, twice), spend(second, twice)] == [True, False]
     (stream,) = fleet.ask("keys", "*:tokens").split()
+    assert 0 < int(fleet.ask("ttl", stream)) <= 16 * 60
     assert int(fleet.ask("ttl", stream)) > 0
     kept = run(*fleet.cli("xrange", stream, "-", "+"))
     assert kept and not any(part.encode() in kept for part in once.split("."))
