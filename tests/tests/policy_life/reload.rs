@@ -198,7 +198,7 @@ routes:
     for _ in 0..3 {
         assert_eq!(exporter.send(request("GET /export", &[])).await.status, 200);
     }
-    let held = gate.spawn("GET /report/hold", &[]);
+    let mut held = Some(gate.spawn("GET /report/hold", &[]));
     origin.until_held(1).await;
 
     let done = Arc::new(AtomicBool::new(false));
@@ -221,6 +221,11 @@ routes:
         gate.signal(SIGHUP);
         gate.until_status(VERSION, version).await;
         assert_eq!(exporter.send(request("GET /export", &[])).await.status, 429);
+        // Early, since all the reloads may take longer than a request is allowed to.
+        if let Some(held) = held.take_if(|_| version > 50) {
+            origin.release();
+            assert_eq!(held.await.unwrap().status, 200);
+        }
     }
     done.store(true, SeqCst);
     for client in clients {
@@ -232,9 +237,6 @@ routes:
         1000.0
     );
 
-    gate.until_status("/in_flight", 1).await;
-    origin.release();
-    assert_eq!(held.await.unwrap().status, 200);
     for figure in ["/in_flight", "/queued", "/pools/0/in_flight"] {
         gate.until_status(figure, 0).await;
     }
