@@ -1,6 +1,7 @@
 //! Moves one request and its response between any client and any backend, both ways at once.
 
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use http::{Method, StatusCode};
 use tidegate_policy::document::Dimension::{NetworkEgress, NetworkIngress};
@@ -17,6 +18,8 @@ use crate::client::{Client, Request};
 use crate::clock::Alarm;
 use crate::transport::{Body, CHUNK_BYTES, Frame, fields};
 use crate::upstream::backend::{Backend, NoHead};
+
+const BODY_BEGINS_WITHIN: Duration = Duration::from_secs(1);
 
 /// How an attempt ended.
 #[derive(Clone, Copy, Debug)]
@@ -63,6 +66,7 @@ impl<C: Client> Relay<'_, '_, C> {
             if let Some((deadline, _)) = self.seat.deadline {
                 wake_at = wake_at.min(deadline);
             }
+            wake_at = wake_at.min(self.body_withheld_at().unwrap_or(wake_at));
             wake_at = wake_at.min(self.seat.throttle.holds_until().unwrap_or(wake_at));
             if self.must_keep_pace() {
                 wake_at = wake_at.min(self.progress.pace.wait(now));
@@ -83,7 +87,8 @@ impl<C: Client> Relay<'_, '_, C> {
         if self.progress.response.is_some() {
             self.download(cx, now)?;
         }
-        if self.progress.downloaded && !self.wants_rest_of_upload() {
+        let is_withheld = self.body_withheld_at().is_some_and(|at| now >= at);
+        if is_withheld || self.progress.downloaded && !self.wants_rest_of_upload() {
             return Err(Ending::Complete);
         }
         self.flush_client(cx);
@@ -278,6 +283,16 @@ impl<C: Client> Relay<'_, '_, C> {
             Upload::Declined | Upload::Broken => false,
         };
         accepted && is_owed && !self.request.is_grpc()
+    }
+
+    /// A client that sent `Expect` and has its whole answer may never begin its body.
+    fn body_withheld_at(&self) -> Option<Instant> {
+        let is_awaited = self.progress.downloaded
+            && self.progress.upload == Upload::Open
+            && self.progress.streamed.is_none()
+            && self.intake.data.is_empty()
+            && self.request.expects_continue();
+        is_awaited.then(|| self.progress.moved_at + BODY_BEGINS_WITHIN)
     }
 
     fn should_cancel(&self) -> bool {

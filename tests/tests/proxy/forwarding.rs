@@ -169,6 +169,16 @@ async fn a_client_that_half_closes_still_gets_its_response() {
 }
 
 #[tokio::test]
+async fn a_body_that_is_withheld_after_an_early_success_holds_no_seat() {
+    let mut played = Played::start("routes: [{name: all, match: {}, idle_timeout: 1h}]").await;
+    let upload = "PUT / HTTP/1.1\nHost: a\nExpect: 100-continue\nContent-Length: 4\n\n";
+    let (mut backend, _) = played.send(upload).await;
+    backend.send(OK).await;
+    played.client.read_to("\nok").await;
+    played.gate.until_status("/in_flight", 0).await;
+}
+
+#[tokio::test]
 async fn the_backend_decides_on_expect_continue() {
     const UPLOAD: &str = "PUT / HTTP/1.1\nHost: a\nExpect: 100-continue\nContent-Length: 4\n\n";
     let mut played = Played::start("").await;
