@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tidegate_tests::{Client, soon};
+use tidegate_tests::{Client, soon, until};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -76,7 +76,14 @@ async fn a_hundred_kills_under_load_lose_no_acknowledged_request() {
                 site.kill().await;
             }
         }
-        site.try_start().await.unwrap();
+        // A process that was killed as it started may hold its socket a moment longer.
+        until("the gate to start", async || {
+            let started = site.try_start().await;
+            started
+                .inspect_err(|log| assert!(log.contains("already in use"), "{log}"))
+                .is_ok()
+        })
+        .await;
     }
     let delivered_under_fire = site.backend.seen();
     let replayed = |seen: &&crate::backend::Seen| seen.headers.contains_key("idempotency-key");
