@@ -13,6 +13,7 @@ mod fleet;
 mod handover;
 mod listen;
 mod logging;
+mod random;
 mod request;
 mod rollout;
 mod sensors;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use miette::{bail, miette};
+use miette::bail;
 use serde_json::json;
 use tidegate_policy::signing::PrivateKey;
 
@@ -48,9 +48,7 @@ pub fn run(args: Args) -> miette::Result<()> {
 }
 
 pub fn new_key() -> miette::Result<PrivateKey> {
-    let mut seed = [0; 32];
-    getrandom::fill(&mut seed)
-        .map_err(|error| miette!("the system gives no randomness: {error}"))?;
+    let seed = crate::random::bytes()?;
     Ok(PrivateKey::from_seed(&seed))
 }
 

@@ -93,9 +93,7 @@ fn serve(
         .collect();
     let (rollout, policy) = Rollout::start(&config.rollout, &listeners, vet)?;
     let fleet = fleet::Store::new(config.fleet.clone(), policy.service())?;
-    let mut seed = [0; 32];
-    getrandom::fill(&mut seed)
-        .map_err(|error| miette!("the system gives no random bytes: {error}"))?;
+    let seed = crate::random::bytes()?;
     let trusted = config
         .trusted_proxies
         .iter()

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use http::{Method, StatusCode};
 use metrics::{counter, describe_counter, describe_gauge};
-use miette::{Result, ensure, miette};
+use miette::{Result, ensure};
 use rustls::pki_types::CertificateDer;
 use tidegate_policy::classify::{Classified, Facts};
 use tidegate_policy::document::{DEFAULT, Policy, San, ScopeSource};
@@ -181,9 +181,7 @@ impl Credentials {
             );
             key_sets.push(Arc::new(set));
         }
-        let mut seed = [0; 32];
-        getrandom::fill(&mut seed)
-            .map_err(|error| miette!("the system gives no random bytes: {error}"))?;
+        let seed = crate::random::bytes()?;
         Ok(Self {
             key_sets,
             takes_certificates,

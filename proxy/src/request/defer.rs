@@ -30,8 +30,7 @@ impl<'a, C: Client> Life<'a, C> {
         let (service, limits) = (self.service, self.in_force.policy.deferral());
         let scope = scope_name(&self.classified.scope, self.classified.class);
         let problem = if !limits.overtake && service.deferral.has_waiting(&scope).await {
-            let spent = service.engine.spend_quota(self.classified);
-            spent.map_err(Problem::Refused)?;
+            self.spend_quota()?;
             NO_ROOM
         } else {
             match self.forward(intake).await {

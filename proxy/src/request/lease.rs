@@ -88,8 +88,7 @@ impl<C: Client> Life<'_, C> {
         if seats > most {
             return Err(Problem::Malformed("seats is more than a lease may hold"));
         }
-        let spent = service.engine.spend_quota(self.classified);
-        spent.map_err(Problem::Refused)?;
+        self.spend_quota()?;
         let mut id = LeaseId([0; 16]);
         getrandom::fill(&mut id.0).map_err(|_| crate::deferral::NO_ROOM)?;
         let mut granted = pin!(service.engine.lease(Application {

@@ -179,6 +179,12 @@ impl<'a, C: Client> Life<'a, C> {
         self.member.is_none()
     }
 
+    /// For a request that does not go through admission, which would spend it.
+    fn spend_quota(&self) -> Result<(), Problem> {
+        let spent = self.service.engine.spend_quota(self.classified);
+        spent.map_err(Problem::Refused)
+    }
+
     fn rate_limit(&self) -> RateLimit {
         RateLimit::of(&self.service.engine, &self.in_force.policy, self.classified)
     }
@@ -201,8 +207,7 @@ impl<'a, C: Client> Life<'a, C> {
             let paid = self.pay_for(intake, &mut throttle).await;
             if paid.is_err() && !self.is_replay() {
                 // As for any other lack of room, or deferral would take it in for free.
-                let spent = service.engine.spend_quota(self.classified);
-                spent.map_err(Problem::Refused)?;
+                self.spend_quota()?;
             }
             paid?;
         }

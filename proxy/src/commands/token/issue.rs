@@ -52,8 +52,7 @@ pub fn run(args: Args) -> miette::Result<()> {
     }
     let key = PrivateKey::from_pem(&files::read_pem(&args.key)?);
     let key = key.map_err(|error| miette!("cannot sign with {}: {error}", args.key.display()))?;
-    let mut id = [0; 16];
-    getrandom::fill(&mut id).map_err(|error| miette!("the system gives no randomness: {error}"))?;
+    let id = crate::random::bytes::<16>()?;
     let now = unix_time();
     let grant = Grant {
         aud: args.service.to_string(),
