@@ -19,6 +19,7 @@ mod matching;
 mod model;
 mod overload_rules;
 mod quota;
+mod route;
 mod rules;
 mod schema;
 mod scope_rules;
@@ -28,8 +29,6 @@ mod tokens;
 mod tree;
 mod warnings;
 mod yaml;
-
-use std::time::Duration;
 
 use http::HeaderName;
 use serde::de::DeserializeOwned;
@@ -46,6 +45,7 @@ pub use self::leases::Leases;
 pub use self::matching::{Fields, Glob, Match, Network};
 pub use self::model::{Header, Mode, Name, OnClientAbort};
 pub use self::quota::{Limit, Measure, Quota};
+pub use self::route::Route;
 pub use self::schema::schema;
 pub use self::scopes::{ApiKeySource, CertificateSource, JwtSource, San, ScopeSource};
 pub use self::tokens::{BlindTokens, Epoch, RouteTokens, Timestamp, TokenKey, TokenKind, Tokens};
@@ -57,7 +57,6 @@ use self::rules::Rules;
 use self::tree::Node;
 use crate::class::{Class, ClassSet};
 use crate::classify::Router;
-use crate::quantity::Size;
 use crate::scalar::Invalid;
 use crate::scope::ScopeKind;
 
@@ -84,49 +83,6 @@ pub struct Policy {
     entitlements: Entitlements,
     pub(crate) router: Router,
     warnings: Vec<Fault>,
-}
-
-/// What a policy says about the requests that one route matches.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Route {
-    /// The position in [`Policy::routes`].
-    pub index: usize,
-    pub name: String,
-    pub matches: Match,
-    pub class: Class,
-    /// A position in [`Policy::upstreams`].
-    pub upstream: usize,
-    /// A position in [`Policy::pools`].
-    pub pool: Option<usize>,
-    pub cost: Option<Duration>,
-    pub units: u32,
-    pub require_scope: Option<AnyOf<ScopeKind>>,
-    pub max_wait: Option<Duration>,
-    pub timeout: Option<Duration>,
-    pub idle_timeout: Option<Duration>,
-    pub on_client_abort: Option<OnClientAbort>,
-    pub session: Option<bool>,
-    pub degrade: Degrades,
-    pub floor: Option<Floor>,
-    pub tokens: Option<RouteTokens>,
-    pub memory: Option<Size>,
-    pub io: Option<Size>,
-    pub storage: Option<StorageClass>,
-    pub defer: bool,
-}
-
-impl Route {
-    /// Whether it holds its requests to anything that another route might not.
-    pub(crate) fn is_restricted(&self) -> bool {
-        self.memory.or(self.io).is_some()
-            || self
-                .storage
-                .is_some_and(|class| class < StorageClass::Messages)
-            || self
-                .floor
-                .is_some_and(|floor| floor.target.or(floor.max).is_some())
-            || !self.degrade.0.is_empty()
-    }
 }
 
 /// Reads any YAML or JSON file within a policy's limits. A `T` that takes any value, such as
@@ -233,59 +189,9 @@ impl Policy {
             .chain(named)
             .map(str::to_owned)
             .collect();
-        let fallback = Route {
-            index: entries.len(),
-            name: DEFAULT.to_owned(),
-            matches: Match::default(),
-            class: default_class,
-            upstream: 0,
-            pool: None,
-            cost: None,
-            units: 1,
-            require_scope: None,
-            max_wait: None,
-            timeout: None,
-            idle_timeout: None,
-            on_client_abort: None,
-            session: None,
-            degrade: Degrades::default(),
-            floor: None,
-            tokens: None,
-            memory: None,
-            io: None,
-            storage: None,
-            defer: false,
-        };
-        let routes = entries.into_iter().enumerate().map(|(index, entry)| Route {
-            index,
-            name: entry.name.to_string(),
-            matches: entry.matches,
-            class: entry.class.unwrap_or(default_class),
-            upstream: entry
-                .upstream
-                .and_then(|name| upstreams[1..].binary_search(&name.to_string()).ok())
-                .map_or(0, |at| at + 1),
-            pool: entry.pool.and_then(|name| {
-                pools
-                    .binary_search_by(|pool| pool.name.as_str().cmp(name.as_str()))
-                    .ok()
-            }),
-            cost: entry.cost.map(|span| span.0),
-            units: entry.units.unwrap_or(1),
-            require_scope: entry.require_scope,
-            max_wait: entry.max_wait.map(|span| span.0),
-            timeout: entry.timeout.map(|span| span.0),
-            idle_timeout: entry.idle_timeout.map(|span| span.0),
-            on_client_abort: entry.on_client_abort,
-            session: entry.session,
-            degrade: entry.degrade,
-            floor: entry.floor,
-            tokens: entry.tokens,
-            memory: entry.memory,
-            io: entry.io,
-            storage: entry.storage,
-            defer: entry.defer,
-        });
+        let fallback = Route::fallback(entries.len(), default_class);
+        let routes = (entries.into_iter().enumerate())
+            .map(|(index, entry)| Route::new(index, entry, default_class, &upstreams, &pools));
         let routes: Vec<_> = routes.chain([fallback]).collect();
         Self {
             router: Router::new(routes.iter().filter(|route| !is_damaged(route.index))),

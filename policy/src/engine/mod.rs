@@ -1,21 +1,22 @@
 //! The engine: a policy, its quotas and its gates, behind one call.
 //!
-//! A request spends its quota, passes its route's floor and the budgets, takes a place in its route's pool if there is one, and then a seat
-//! at its upstream's gate. Gates and pools are known by name, so a reload keeps their seats, their
-//! waiters and what they have learned.
+//! A request spends its quota, passes its route's floor and the budgets, takes a place in its
+//! route's pool if there is one, and then a seat at its upstream's gate. A reload keeps the seats,
+//! the waiters and what was learned.
 
+mod gates;
 mod lease;
 mod permit;
 mod shared;
 mod waiter;
 
-use std::collections::HashSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 
+use self::gates::{Gates, position};
 pub use self::lease::{Application, Granted, LeaseId, LeaseSnapshot};
 pub use self::permit::Permit;
 use self::shared::Shared;
@@ -25,9 +26,8 @@ use crate::budget::{BudgetSnapshot, Budgets, Costs, Work};
 use crate::class::Class;
 use crate::classify::Classified;
 use crate::document::{Dimension, Mode, Policy, Route};
-use crate::floor::Floors;
 pub use crate::gate::{ClassSnapshot, DemandSnapshot, GateSnapshot, MAX_SEATS};
-use crate::gate::{Request, RouteKey, Settings};
+use crate::gate::{Request, RouteKey};
 pub use crate::limit::Outcome;
 use crate::quota::Quotas;
 use crate::refusal::Refusal;
@@ -94,15 +94,6 @@ pub struct Engine {
     verifications: Verifications,
     quotas: Quotas,
     clock: Arc<dyn Clock>,
-}
-
-#[derive(Default)]
-struct Gates {
-    upstreams: Vec<Arc<Shared>>,
-    /// One for each upstream, in the same order.
-    health: Vec<Arc<Shared>>,
-    pools: Vec<Arc<Shared>>,
-    floors: Floors,
 }
 
 impl Engine {
@@ -351,53 +342,4 @@ fn guarantee(request: &mut Request, route: &Route) {
     (request.anonymous, request.weight) = (false, FLOOR_WEIGHT);
     request.min_share = 0.0;
     request.max_wait = route.max_wait.or(Some(FLOOR_WAIT));
-}
-
-impl Gates {
-    /// Of `route`'s upstream. `policy` may be an older one.
-    fn position_of(&self, policy: &Policy, route: &Route) -> usize {
-        let name = policy.upstreams().get(route.upstream);
-        name.and_then(|name| position(&self.upstreams, name))
-            .unwrap_or(0)
-    }
-
-    /// The gates for `policy`: these, where their names recur, and new ones for the rest.
-    fn renew(&self, policy: &Policy, clock: &Arc<dyn Clock>) -> Self {
-        let routes: HashSet<_> = policy
-            .routes()
-            .iter()
-            .map(|route| RouteKey::new(&route.name))
-            .collect();
-        let gate = |old: &[Arc<Shared>], name: &str, settings: Settings| match position(old, name) {
-            Some(index) => {
-                let keep = |route| routes.contains(&route);
-                old[index].with_now(|gate, now| gate.reconfigure(now, settings, keep));
-                old[index].clone()
-            }
-            None => Arc::new(Shared::new(name, settings, clock.clone())),
-        };
-        let upstreams = || policy.upstreams().iter().enumerate();
-        Self {
-            floors: self.floors.renew(policy),
-            upstreams: upstreams()
-                .map(|(index, name)| {
-                    gate(&self.upstreams, name, Settings::for_upstream(policy, index))
-                })
-                .collect(),
-            health: upstreams()
-                .map(|(_, name)| gate(&self.health, name, Settings::for_health(policy)))
-                .collect(),
-            pools: (policy.pools().iter())
-                .map(|pool| gate(&self.pools, &pool.name, Settings::for_pool(policy, pool)))
-                .collect(),
-        }
-    }
-
-    fn all(&self) -> impl Iterator<Item = &Arc<Shared>> {
-        self.upstreams.iter().chain(&self.health).chain(&self.pools)
-    }
-}
-
-fn position(gates: &[Arc<Shared>], name: &str) -> Option<usize> {
-    gates.iter().position(|gate| gate.name == name)
 }

@@ -15,6 +15,7 @@ mod minimum;
 mod observe;
 mod offered;
 mod queue;
+mod request;
 mod seats;
 mod sessions;
 mod settings;
@@ -22,11 +23,11 @@ mod snapshot;
 mod waiting;
 
 use std::collections::BTreeMap;
-use std::hash::BuildHasher;
 use std::time::Duration;
 
 pub use self::offered::DemandSnapshot;
 pub(crate) use self::queue::Wakers;
+pub(crate) use self::request::{Request, RouteKey};
 pub use self::settings::MAX_SEATS;
 pub(crate) use self::settings::Settings;
 pub use self::snapshot::{ClassSnapshot, GateSnapshot};
@@ -35,39 +36,11 @@ use self::{settings::Sizing, snapshot::Counts};
 use crate::class::Class;
 use crate::limit::{Limiter, Outcome, Sample, Stamp};
 use crate::refusal::{Code, Refusal, Resource};
-use crate::scope::FlowId;
 use crate::state::{Monitor, State};
 use crate::time::Moment;
 
 /// The least time after its client left that a seat may be taken for lost.
 const WRITE_OFF_AFTER: Duration = Duration::from_secs(1);
-
-/// A route by its name, so that what was learned about it outlives a reload.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct RouteKey(u64);
-
-impl RouteKey {
-    pub fn new(name: &str) -> Self {
-        Self(foldhash::quality::FixedState::default().hash_one(name))
-    }
-}
-
-/// All that a gate knows of a request.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Request {
-    pub class: Class,
-    pub flow: FlowId,
-    pub anonymous: bool,
-    pub weight: u32,
-    pub min_share: f64,
-    pub route: RouteKey,
-    pub cost: Option<Duration>,
-    pub max_wait: Option<Duration>,
-    pub deadline: Option<Moment>,
-    pub arrived: Moment,
-    pub bytes: usize,
-    pub session: bool,
-}
 
 pub(crate) enum Verdict {
     Seated(Seat),

@@ -1,0 +1,68 @@
+//! One policy's gates. They are known by name, so that a reload keeps those that recur.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::shared::Shared;
+use crate::document::{Policy, Route};
+use crate::floor::Floors;
+use crate::gate::{RouteKey, Settings};
+use crate::time::Clock;
+
+#[derive(Default)]
+pub(super) struct Gates {
+    pub upstreams: Vec<Arc<Shared>>,
+    /// One for each upstream, in the same order.
+    pub health: Vec<Arc<Shared>>,
+    pub pools: Vec<Arc<Shared>>,
+    pub floors: Floors,
+}
+
+impl Gates {
+    /// Of `route`'s upstream. `policy` may be an older one.
+    pub fn position_of(&self, policy: &Policy, route: &Route) -> usize {
+        let name = policy.upstreams().get(route.upstream);
+        name.and_then(|name| position(&self.upstreams, name))
+            .unwrap_or(0)
+    }
+
+    /// The gates for `policy`: these, where their names recur, and new ones for the rest.
+    pub fn renew(&self, policy: &Policy, clock: &Arc<dyn Clock>) -> Self {
+        let routes: HashSet<_> = policy
+            .routes()
+            .iter()
+            .map(|route| RouteKey::new(&route.name))
+            .collect();
+        let gate = |old: &[Arc<Shared>], name: &str, settings: Settings| match position(old, name) {
+            Some(index) => {
+                let keep = |route| routes.contains(&route);
+                old[index].with_now(|gate, now| gate.reconfigure(now, settings, keep));
+                old[index].clone()
+            }
+            None => Arc::new(Shared::new(name, settings, clock.clone())),
+        };
+        let upstreams = || policy.upstreams().iter().enumerate();
+        Self {
+            floors: self.floors.renew(policy),
+            upstreams: upstreams()
+                .map(|(index, name)| {
+                    gate(&self.upstreams, name, Settings::for_upstream(policy, index))
+                })
+                .collect(),
+            health: upstreams()
+                .map(|(_, name)| gate(&self.health, name, Settings::for_health(policy)))
+                .collect(),
+            pools: (policy.pools().iter())
+                .map(|pool| gate(&self.pools, &pool.name, Settings::for_pool(policy, pool)))
+                .collect(),
+        }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Shared>> {
+        self.upstreams.iter().chain(&self.health).chain(&self.pools)
+    }
+}
+
+pub(super) fn position(gates: &[Arc<Shared>], name: &str) -> Option<usize> {
+    gates.iter().position(|gate| gate.name == name)
+}
