@@ -1,17 +1,30 @@
-//! One request's way through the engine: admitted, answered and released.
+//! One request's way through the engine, as each of 100,000 flows takes its turn.
 
 use std::hint::black_box;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use http::{HeaderMap, Method};
-use tidegate_policy::classify::Facts;
-use tidegate_policy::document::{Mode, Policy};
+use tidegate_policy::classify::{Classified, Facts};
+use tidegate_policy::document::Policy;
 use tidegate_policy::engine::{Admission, Demand, Engine, Outcome};
+use tidegate_policy::scope::{Scope, ScopeKind};
 use tidegate_policy::time::{Clock, Moment};
+
+const FLOWS: u32 = 100_000;
+
+const POLICY: &str = "service: shop
+version: 1
+scopes:
+  tenant: {header: X-Tenant, from: [127.0.0.0/8]}
+routes:
+  - {name: revoke, match: {prefix: /revoke}, class: critical_security}
+  - {name: export, match: {prefix: /export}, class: bulk}
+quotas: [{scope: tenant, rate: 1000/s}]
+";
 
 /// Ten microseconds pass at each reading.
 #[derive(Default)]
@@ -19,46 +32,63 @@ struct Steps(AtomicU64);
 
 impl Clock for Steps {
     fn now(&self) -> Moment {
-        Moment::from_nanos(self.0.fetch_add(10_000, Ordering::Relaxed))
+        let nanos = self.0.load(Relaxed) + 10_000;
+        self.0.store(nanos, Relaxed);
+        Moment::from_nanos(nanos)
     }
 }
 
 fn decide(criterion: &mut Criterion) {
-    let engine = Engine::new(
-        Policy::built_in(Mode::Enforce),
-        Arc::new(Steps::default()),
-        [1; 32],
-    );
-    let (policy, headers) = (engine.policy(), HeaderMap::new());
-    let mut flows = (0..100_000_u32)
-        .cycle()
-        .map(|n| IpAddr::V4(Ipv4Addr::from_bits(0x0b00_0001 + (n << 8))));
-    let mut admit = || {
-        let client = flows.next().unwrap();
-        let facts = Facts {
-            method: &Method::GET,
-            host: "shop",
-            target: b"/",
-            headers: &headers,
-            has_body: false,
-            peer: client,
-            client,
-        };
-        match engine.admit(
-            &policy,
-            &policy.classify(black_box(&facts)),
-            Demand::default(),
-        ) {
-            Admission::Admitted(permit) => permit,
-            other => panic!("{other:?}"),
-        }
+    let policy = Policy::parse(POLICY).unwrap();
+    let engine = Engine::new(policy, Arc::new(Steps::default()), [1; 32]);
+    let (policy, peer) = (engine.policy(), IpAddr::from(Ipv4Addr::LOCALHOST));
+    let headers = HeaderMap::from_iter([("x-tenant".parse().unwrap(), "acme".parse().unwrap())]);
+    let facts = Facts {
+        method: &Method::GET,
+        host: "shop",
+        target: b"/items/7",
+        headers: &headers,
+        has_body: false,
+        peer,
+        client: peer,
     };
-    criterion.bench_function("100,000 flows: classify, admit, release", |bencher| {
-        bencher.iter(|| drop(admit()))
+    criterion.bench_function("classify", |bencher| {
+        bencher.iter(|| policy.classify(black_box(&facts)))
     });
-    criterion.bench_function("100,000 flows: and learn from the answer", |bencher| {
-        bencher.iter(|| admit().record(Outcome::Success))
-    });
+
+    let names = Vec::from_iter((0..FLOWS).map(|n| format!("tenant-{n}")));
+    let tenants = names
+        .iter()
+        .map(|name| Scope::Named(ScopeKind::Tenant, name.as_bytes()));
+    let networks = (0..FLOWS).map(|n| Scope::Anonymous(Ipv4Addr::from_bits(n << 8).into()));
+    let classified = policy.classify(&facts);
+    for (flows, scopes) in [
+        ("networks", Vec::from_iter(networks)),
+        ("tenants with a quota", Vec::from_iter(tenants)),
+    ] {
+        let mut scopes = scopes.into_iter().cycle();
+        let mut admit = || {
+            let scope = scopes.next().unwrap();
+            match engine.admit(
+                &policy,
+                &Classified {
+                    scope,
+                    ..classified
+                },
+                Demand::default(),
+            ) {
+                Admission::Admitted(permit) => permit,
+                other => panic!("{other:?}"),
+            }
+        };
+        let mut group = criterion.benchmark_group(flows);
+        group.bench_function("admit and release", |bencher| {
+            bencher.iter(|| drop(admit()))
+        });
+        group.bench_function("admit, learn from the answer and release", |bencher| {
+            bencher.iter(|| admit().record(Outcome::Success))
+        });
+    }
 }
 
 criterion_group! {

@@ -42,6 +42,8 @@ pub(super) struct Seats {
     max: u32,
     /// The limit that `reserve` and `ceiling` were worked out for.
     sized_for: Option<u32>,
+    /// Some class has a share of the limit. Otherwise only the default reserve follows it.
+    has_shares: bool,
 }
 
 impl Seats {
@@ -127,7 +129,13 @@ impl Seats {
     /// Reserves and ceilings follow `limit`. `open` is how many seats may be shared right now,
     /// which is fewer during a probe.
     pub fn resize(&mut self, settings: &Settings, limit: u32, open: u32) {
-        if self.sized_for != Some(limit) {
+        // An adaptive limit moves with every answer.
+        let still_fits = |sized_for| {
+            sized_for == limit
+                || !self.has_shares
+                    && default_reserve(settings, sized_for) == default_reserve(settings, limit)
+        };
+        if !self.sized_for.is_some_and(still_fits) {
             self.sized_for = Some(limit);
             self.apportion(settings, limit);
         }
@@ -148,11 +156,13 @@ impl Seats {
     }
 
     fn apportion(&mut self, settings: &Settings, limit: u32) {
-        let (max, default_reserve) = match settings.sizing {
-            Sizing::Fixed(seats) => (seats, seats.div_ceil(10)),
-            Sizing::Adaptive { max, .. } => (max, (limit / 4).max(2).min(max.div_ceil(10))),
-        };
+        let (Sizing::Fixed(max) | Sizing::Adaptive { max, .. }) = settings.sizing;
         self.max = max;
+        self.has_shares = settings.classes.iter().any(|class| {
+            class.ceiling.is_some()
+                || class.failover_ceiling.is_some()
+                || matches!(class.reserve, Reserve::Declared(_))
+        });
         // Rounding up must leave one seat to share, and defaults leave at least half.
         let mut left = max.saturating_sub(1);
         for (index, class) in settings.classes.iter().enumerate() {
@@ -174,11 +184,18 @@ impl Seats {
         for (index, class) in settings.classes.iter().enumerate() {
             if matches!(class.reserve, Reserve::Default) {
                 self.reserve[index] =
-                    default_reserve.min((max / 2).saturating_sub(self.reserved()));
+                    default_reserve(settings, limit).min((max / 2).saturating_sub(self.reserved()));
             }
         }
         self.shared_held = (self.held.iter().zip(&self.reserve))
             .map(|(held, reserve)| held.saturating_sub(*reserve))
             .sum();
+    }
+}
+
+fn default_reserve(settings: &Settings, limit: u32) -> u32 {
+    match settings.sizing {
+        Sizing::Fixed(seats) => seats.div_ceil(10),
+        Sizing::Adaptive { max, .. } => (limit / 4).max(2).min(max.div_ceil(10)),
     }
 }

@@ -61,8 +61,10 @@ impl Book {
 
     /// Visits whom the request counts against: its scope, each value of its segment, or both.
     pub fn subjects(&self, request: &Classified, mut visit: impl FnMut(ScopeBytes)) {
-        let scope = self.quota.scope.map(|_| request.scope.to_bytes());
-        let scope = scope.unwrap_or_default();
+        let scope = match self.quota.scope {
+            Some(_) => request.scope.to_bytes(),
+            None => ScopeBytes::new(),
+        };
         let Some(place) = self.quota.place else {
             return visit(scope);
         };

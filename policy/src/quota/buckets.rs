@@ -70,7 +70,12 @@ impl Buckets {
     pub fn charge(&mut self, bucket: Bucket, nanos: u64, refused: bool, now: Moment) {
         let (limit, now) = (self.limit, now.as_nanos());
         let full_at = now.saturating_add(bucket.debt).saturating_add(nanos);
-        let owed = |full_at: u64| limit.amount_in(full_at.saturating_sub(now));
+        // Most buckets are full, and the division is slow.
+        let owed = |full_at: u64| {
+            full_at
+                .checked_sub(now)
+                .map_or(0, |debt| limit.amount_in(debt))
+        };
         if let Some(table) = self.table_of(bucket.address) {
             table.store(bucket.address, full_at, refused, owed);
         }

@@ -101,14 +101,13 @@ impl Ledger {
         (self.opened, Book::new(quota, self.key.child("quota"), now))
     }
 
-    pub fn claims(&self, request: &Classified) -> Claims {
-        let mut claims = Claims::new();
-        self.claim(request, |_| true, &mut claims);
+    /// Fills `claims` in place: they are too large to move cheaply.
+    pub fn find_claims(&self, request: &Classified, claims: &mut Claims) {
+        self.claim(request, |_| true, claims);
         if let Some(presumed) = request.as_presumed() {
             // A quota without a scope has counted the request already.
-            self.claim(&presumed, |quota| quota.scope.is_some(), &mut claims);
+            self.claim(&presumed, |quota| quota.scope.is_some(), claims);
         }
-        claims
     }
 
     fn claim(&self, request: &Classified, takes: impl Fn(&Quota) -> bool, claims: &mut Claims) {

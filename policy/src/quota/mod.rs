@@ -14,9 +14,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use self::fleet::Fleet;
 pub use self::fleet::{DEMAND_FADES, LEASE_LASTS, Lease, Report, SHARE_HOLDS};
-use self::ledger::{Claim, Ledger};
+use self::ledger::{Claim, Claims, Ledger};
 use crate::class::ClassSet;
 use crate::classify::Classified;
 use crate::document::{Limit, Measure, Policy, Quota};
@@ -44,6 +46,8 @@ pub struct Allowance {
     /// Until the bucket is full, or if it is empty until it has something.
     pub reset: Duration,
 }
+
+pub type Allowances = SmallVec<[Allowance; 1]>;
 
 /// A request's open claims: its bytes are yet to be counted, and its concurrency ends on drop.
 pub struct Tab {
@@ -125,8 +129,8 @@ impl Quotas {
         if !self.may_count(request) {
             return Ok(None);
         }
-        let mut ledger = self.ledger.lock();
-        let mut claims = ledger.claims(request);
+        let (mut ledger, mut claims) = (self.ledger.lock(), Claims::new());
+        ledger.find_claims(request, &mut claims);
         ledger
             .spend(&claims, request, now)
             .map_err(|retry_after| Refusal {
@@ -145,19 +149,19 @@ impl Quotas {
     /// Counts the body of a request that has no [`Tab`], because it is stored.
     pub fn count_bytes(&self, request: &Classified, bytes: usize, now: Moment) {
         if self.may_count(request) {
-            let ledger = &mut self.ledger.lock();
-            let claims = ledger.claims(request);
+            let (ledger, mut claims) = (&mut self.ledger.lock(), Claims::new());
+            ledger.find_claims(request, &mut claims);
             count_bytes(ledger, &claims, bytes, now);
         }
     }
 
     /// What is left of the quotas that are the caller's own.
-    pub fn allowances(&self, request: &Classified, now: Moment) -> Vec<Allowance> {
+    pub fn allowances(&self, request: &Classified, now: Moment) -> Allowances {
         if !self.may_count(request) {
-            return Vec::new();
+            return Allowances::new();
         }
-        let mut ledger = self.ledger.lock();
-        let mut claims = ledger.claims(request);
+        let (mut ledger, mut claims) = (self.ledger.lock(), Claims::new());
+        ledger.find_claims(request, &mut claims);
         claims.dedup_by_key(|claim| claim.book);
         let allowances = claims.iter().map(|claim| ledger.allowance(claim, now));
         allowances.flatten().collect()

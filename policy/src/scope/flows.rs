@@ -40,6 +40,10 @@ impl Flows {
         if !is_personal {
             return FlowId(self.lasting.hash(scope));
         }
+        let epoch = self.rotating.load();
+        if now < epoch.ends {
+            return FlowId(epoch.key.hash(scope));
+        }
         self.expire(now);
         FlowId(self.rotating.load().key.hash(scope))
     }

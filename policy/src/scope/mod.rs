@@ -53,8 +53,10 @@ impl Scope<'_> {
     }
 
     /// Equal only for equal scopes. To be hashed.
+    #[inline(always)]
     pub(crate) fn to_bytes(self) -> ScopeBytes {
-        let mut bytes = ScopeBytes::from_slice(&[self.kind() as u8]);
+        let mut bytes = ScopeBytes::new();
+        bytes.push(self.kind() as u8);
         match self {
             Self::Named(_, name) => bytes.extend_from_slice(name),
             Self::Anonymous(IpAddr::V4(network)) => bytes.extend_from_slice(&network.octets()),

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use http::{HeaderMap, Method};
 use tidegate_policy::classify::Facts;
-use tidegate_policy::engine::Demand;
+use tidegate_policy::engine::{Admission, Demand, Outcome};
 use tidegate_policy::scope::{Scope, ScopeKind};
 
 use crate::rig::{Account, Backend, Rig, fixed, job, stranger};
@@ -65,6 +65,37 @@ fn a_flood_of_fresh_names_starves_neither_established_tenants_nor_itself() {
     );
 }
 
+/// Admits, answers and releases one request of each of these tenants.
+fn pass_once(rig: &Rig, tenants: impl Iterator<Item = u32>) {
+    let (policy, headers, peer) = (rig.engine.policy(), HeaderMap::new(), [127, 0, 0, 1].into());
+    let facts = Facts {
+        method: &Method::GET,
+        host: "test",
+        target: b"/",
+        headers: &headers,
+        has_body: false,
+        peer,
+        client: peer,
+    };
+    for name in tenants.map(u32::to_le_bytes) {
+        let mut request = policy.classify(&facts);
+        request.scope = Scope::Named(ScopeKind::Tenant, &name);
+        match rig.engine.admit(&policy, &request, Demand::default()) {
+            Admission::Admitted(mut permit) => permit.record(Outcome::Success),
+            other => panic!("{other:?}"),
+        }
+    }
+}
+
+#[test]
+fn deciding_among_a_hundred_thousand_flows_allocates_nothing() {
+    let rig = Rig::new("quotas: [{scope: tenant, rate: 5/s}]");
+    // The first round grows the table of established names to its bound.
+    let [first, second] =
+        [(); 2].map(|()| allocation_counter::measure(|| pass_once(&rig, 0..100_000)).count_total);
+    assert!(first < 32 && second == 0, "{first}, {second}");
+}
+
 /// The most memory in use while so many tenants pass once each, with every kind of table in play.
 fn peak_bytes(names: u32) -> u64 {
     let measured = allocation_counter::measure(|| {
@@ -72,30 +103,11 @@ fn peak_bytes(names: u32) -> u64 {
             "quotas: [{scope: tenant, rate: 1/h}, {scope: tenant, rate: 5/s, fleet: true}, {scope: tenant, concurrency: 1}]",
         );
         rig.engine.quotas().join_fleet(&[1; 32], 3);
-        let (policy, headers, peer) =
-            (rig.engine.policy(), HeaderMap::new(), [127, 0, 0, 1].into());
-        let facts = Facts {
-            method: &Method::GET,
-            host: "test",
-            target: b"/",
-            headers: &headers,
-            has_body: false,
-            peer,
-            client: peer,
-        };
-        let anonymous = policy.classify(&facts);
-        for number in 0..names {
-            let (name, mut request) = (number.to_le_bytes(), anonymous);
-            request.scope = Scope::Named(ScopeKind::Tenant, &name);
-            let admission = rig.engine.admit(&policy, &request, Demand::default());
-            assert!(matches!(
-                admission,
-                tidegate_policy::engine::Admission::Admitted(_)
-            ));
-            // Both floods last six minutes, and so cross a change of key.
-            if number % (names / 1000) == 0 {
-                rig.jump(360);
-            }
+        // Both floods last six minutes, and so cross a change of key.
+        let step = names / 1000;
+        for first in (0..names).step_by(step as usize) {
+            pass_once(&rig, first..first + step);
+            rig.jump(360);
         }
     });
     measured.bytes_max
