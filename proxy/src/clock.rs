@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use tidegate_policy::time::{Clock, Moment};
 use tokio::time::{Instant, Sleep};
@@ -55,15 +55,36 @@ impl Alarm {
     }
 
     /// The result of `work`, or `None` at the deadline.
-    pub async fn before<T>(
+    pub fn before<T>(
         &mut self,
         deadline: Instant,
+        work: impl Future<Output = T>,
+    ) -> impl Future<Output = Option<T>> {
+        self.race(move || deadline, work)
+    }
+
+    /// The same, counted from when `work` first has to wait. Work that does not reads no clock.
+    pub fn within<T>(
+        &mut self,
+        span: Duration,
+        work: impl Future<Output = T>,
+    ) -> impl Future<Output = Option<T>> {
+        let mut deadline = None;
+        self.race(
+            move || *deadline.get_or_insert_with(|| Instant::now() + span),
+            work,
+        )
+    }
+
+    async fn race<T>(
+        &mut self,
+        mut deadline: impl FnMut() -> Instant,
         work: impl Future<Output = T>,
     ) -> Option<T> {
         let mut work = pin!(work);
         poll_fn(|cx| match work.as_mut().poll(cx) {
             Poll::Ready(result) => Poll::Ready(Some(result)),
-            Poll::Pending => self.poll_until(cx, deadline).map(|()| None),
+            Poll::Pending => self.poll_until(cx, deadline()).map(|()| None),
         })
         .await
     }

@@ -8,7 +8,6 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use pingora_core::protocols::l4::stream::Stream;
 use serde::{Deserialize, Serialize};
 use tidegate_policy::document::Deferral;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -17,6 +16,7 @@ use tokio::time::{sleep, timeout};
 use crate::deferral::call::Call;
 use crate::handover;
 use crate::listen::socket::{Bound, Listener};
+use crate::transport::link::Socket;
 
 /// After an upgrade the old process passes on deferred requests, in hexadecimal.
 const MAX_ORDER_BYTES: u64 = 3 * Deferral::MAX_BODY.0;
@@ -62,9 +62,9 @@ pub fn call(path: &Path, order: Order) -> io::Result<Answer> {
 
 pub struct Orders(Option<Listener>);
 
-pub struct Caller(Stream);
+pub struct Caller(Box<dyn Socket>);
 
-pub struct Reply(Stream);
+pub struct Reply(Box<dyn Socket>);
 
 impl Orders {
     pub fn new(socket: Option<Bound>) -> io::Result<Self> {

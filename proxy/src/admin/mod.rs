@@ -24,8 +24,7 @@ use http::{Method, StatusCode};
 use metrics_exporter_prometheus::PrometheusHandle;
 use miette::{IntoDiagnostic, Result};
 use parking_lot::Mutex;
-use pingora_core::protocols::l4::stream::Stream;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 pub use self::exposition::install_recorder;
 use self::history::History;
@@ -40,6 +39,7 @@ use crate::listen::roster::{Bounds, Member, Roster};
 use crate::listen::socket::{Bound, Listener};
 use crate::rollout::{self, Rollout};
 use crate::service::Service;
+use crate::transport::link::Socket;
 use crate::transport::wire::Wire;
 
 const BOUNDS: Bounds = Bounds {
@@ -115,15 +115,12 @@ impl Admin {
         }
     }
 
-    async fn serve(self: Arc<Self>, stream: Stream, member: Member) {
+    async fn serve(self: Arc<Self>, stream: Box<dyn Socket>, member: Member) {
         let converse = async {
-            let mut client = Http1Client::new(Wire::new(Box::new(stream)));
+            let mut client = Http1Client::new(Wire::new(stream));
             let mut alarm = Alarm::default();
             while alarm
-                .before(
-                    Instant::now() + IDLE_TIMEOUT,
-                    poll_fn(|cx| client.poll_next(cx)),
-                )
+                .within(IDLE_TIMEOUT, poll_fn(|cx| client.poll_next(cx)))
                 .await
                 == Some(true)
                 && let Some(request) = client.next_request(&mut alarm, HEAD_TIMEOUT).await

@@ -7,7 +7,6 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 use http::{Method, StatusCode, Version, header};
 use pingora_core::protocols::http::v1::server::HttpSession;
-use tokio::time::Instant;
 
 use super::problem::Problem;
 use super::{Client, Head, Request};
@@ -81,9 +80,7 @@ impl Http1Client {
 
     /// Reads the head that has begun. One that is unusable or late is answered here.
     pub async fn next_request(&mut self, alarm: &mut Alarm, allowed: Duration) -> Option<Request> {
-        let read = alarm
-            .before(Instant::now() + allowed, self.read_request())
-            .await;
+        let read = alarm.within(allowed, self.read_request()).await;
         match read.unwrap_or(Err(Problem::ClientTooSlow)) {
             Ok(request) => Some(request),
             Err(problem) => {
@@ -153,7 +150,7 @@ impl Http1Client {
                 if !unread.first().is_some_and(u8::is_ascii_alphabetic) {
                     return Err(Problem::Malformed("this is not plain HTTP"));
                 }
-                if unread[searched..].contains(&b'\n') {
+                if memchr::memchr(b'\n', &unread[searched..]).is_some() {
                     return Ok(Some(std::mem::take(unread)));
                 }
                 searched = unread.len();
@@ -213,13 +210,12 @@ impl Http1Client {
         let is_read = self.in_step
             && matches!(self.reader, Reader::Done)
             && wire.with_unread(|unread| unread.is_empty());
-        let deadline = Instant::now() + LINGER;
         if is_read {
             alarm
-                .before(deadline, poll_fn(|cx| wire.poll_finish(cx)))
+                .within(LINGER, poll_fn(|cx| wire.poll_finish(cx)))
                 .await;
         } else {
-            alarm.before(deadline, wire.linger()).await;
+            alarm.within(LINGER, wire.linger()).await;
         }
     }
 }
@@ -262,17 +258,17 @@ fn body_of(session: &HttpSession) -> Result<Body, Problem> {
     let headers = &session.req_header().headers;
     let mut codings = headers.get_all(header::TRANSFER_ENCODING).iter();
     let Some(coding) = codings.next() else {
-        let lengths = headers.get_all(header::CONTENT_LENGTH);
-        let mut lengths = lengths
-            .iter()
-            .flat_map(|line| line.as_bytes().split(|&b| b == b','));
-        if lengths.nth(1).is_some() {
-            return Err(Problem::Malformed("Content-Length is given more than once"));
-        }
-        return Ok(match fields::content_length(headers) {
-            None | Some(0) => Body::None,
-            Some(length) => Body::Sized(length),
-        });
+        let mut lines = headers.get_all(header::CONTENT_LENGTH).iter();
+        return match (lines.next(), lines.next()) {
+            (None, _) => Ok(Body::None),
+            (Some(line), None) if !line.as_bytes().contains(&b',') => {
+                Ok(match fields::content_length(headers) {
+                    None | Some(0) => Body::None,
+                    Some(length) => Body::Sized(length),
+                })
+            }
+            _ => Err(Problem::Malformed("Content-Length is given more than once")),
+        };
     };
     if !coding.as_bytes().eq_ignore_ascii_case(b"chunked") || codings.next().is_some() {
         return Err(Problem::Malformed(
@@ -369,12 +365,10 @@ impl Client for Http1Client {
 
     fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         // Whatever arrives is a pipelined request, and is kept for its turn.
-        while self.wire().with_unread(|unread| unread.len()) < MAX_HEAD_BYTES {
-            if !matches!(ready!(self.wire().poll_fill(cx)), Ok(1..)) {
-                return Poll::Ready(());
-            }
+        match self.wire().poll_fill_to(cx, MAX_HEAD_BYTES) {
+            Poll::Ready(false) => Poll::Ready(()),
+            Poll::Ready(true) | Poll::Pending => Poll::Pending,
         }
-        Poll::Pending
     }
 
     fn abort(&mut self) {

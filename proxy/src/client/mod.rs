@@ -143,8 +143,8 @@ impl Request {
                 .iter()
                 .any(|p| fields::starts_with(name, p))
         };
-        headers.contains_key(header::UPGRADE)
-            && self.head.version == http::Version::HTTP_11
+        self.head.version == http::Version::HTTP_11
+            && headers.contains_key(header::UPGRADE)
             && self.body == Body::None
             && fields::has_element(headers, header::CONNECTION, "upgrade")
             && !fields::elements(headers, header::UPGRADE).any(is_http)
@@ -155,10 +155,15 @@ impl Request {
             && fields::has_element(&self.head.headers, header::EXPECT, "100-continue")
     }
 
+    /// gRPC or gRPC-Web, whose clients can read no other kind of answer.
+    pub fn is_call(&self) -> bool {
+        fields::has_content_type(&self.head.headers, "application/grpc")
+    }
+
     /// gRPC proper, which needs HTTP/2 and trailers all the way.
     pub fn is_grpc(&self) -> bool {
         self.head.version == http::Version::HTTP_2
-            && fields::has_content_type(&self.head.headers, "application/grpc")
+            && self.is_call()
             && !fields::has_content_type(&self.head.headers, "application/grpc-web")
     }
 }

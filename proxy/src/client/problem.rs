@@ -23,6 +23,8 @@ pub enum Problem {
     UnknownDeferral,
     UnknownLease,
     LeaseForbidden,
+    /// The policy now sends a stored request to another upstream than it was meant for.
+    Rerouted,
     UpstreamUnreachable,
     UpstreamFailed,
     UpstreamTimeout,
@@ -44,7 +46,9 @@ impl Problem {
             Self::UnknownDeferral | Self::UnknownLease => StatusCode::NOT_FOUND,
             Self::LeaseForbidden => StatusCode::FORBIDDEN,
             Self::ConnectRefused => StatusCode::METHOD_NOT_ALLOWED,
-            Self::UpstreamUnreachable | Self::UpstreamFailed => StatusCode::BAD_GATEWAY,
+            Self::Rerouted | Self::UpstreamUnreachable | Self::UpstreamFailed => {
+                StatusCode::BAD_GATEWAY
+            }
             Self::UpstreamTimeout => StatusCode::GATEWAY_TIMEOUT,
         }
     }
@@ -59,6 +63,7 @@ impl Problem {
             Self::UnknownLease => "unknown_lease",
             Self::LeaseForbidden => "lease_forbidden",
             Self::ConnectRefused => "connect_refused",
+            Self::Rerouted => "rerouted",
             Self::UpstreamUnreachable => "upstream_unreachable",
             Self::UpstreamFailed => "upstream_failed",
             Self::UpstreamTimeout => "upstream_timeout",
@@ -82,6 +87,7 @@ impl Problem {
             Self::UnknownLease => "no lease with this id can be renewed or released here",
             Self::LeaseForbidden => "no pool of this name is leased to this caller",
             Self::ConnectRefused => "CONNECT is not supported",
+            Self::Rerouted => "it was stored for another upstream",
             Self::UpstreamUnreachable => "the service cannot be reached",
             Self::UpstreamFailed => "the service gave no valid response",
             Self::UpstreamTimeout => "the service did not respond in time",
@@ -137,8 +143,10 @@ impl Problem {
     ) {
         let headers = request.map(|request| &request.head.headers);
 
-        let grpc = headers.filter(|headers| fields::has_content_type(headers, "application/grpc"));
-        if let Some(content_type) = grpc.and_then(|headers| headers.get(header::CONTENT_TYPE)) {
+        let call = request.filter(|request| request.is_call());
+        if let Some(content_type) =
+            call.and_then(|call| call.head.headers.get(header::CONTENT_TYPE))
+        {
             client.send_head(Head::new(StatusCode::OK, Body::None), |emit| {
                 emit(b"Content-Type", content_type.as_bytes());
                 emit(b"Cache-Control", b"no-store");

@@ -2,19 +2,21 @@
 
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tidegate_policy::classify::Classified;
-use tidegate_policy::document::{Limit, Measure, Mode, Policy};
+use tidegate_policy::document::{Measure, Mode, Policy};
 use tidegate_policy::engine::Engine;
-use tidegate_policy::quota::Allowance;
+use tidegate_policy::quota::{Allowance, Allowances};
 
 use crate::transport::fields::Emit;
 
 /// The largest integer that a structured field can hold.
 const MAX_INTEGER: u64 = 999_999_999_999_999;
 
-/// The two fields' values, unless there is nothing to tell.
+type Field = SmallVec<[u8; 128]>;
+
 #[derive(Default)]
-pub struct RateLimit(Option<Box<[String; 2]>>);
+pub struct RateLimit(Allowances);
 
 impl RateLimit {
     /// As they stand now. A policy that only observes holds nobody to a quota.
@@ -22,40 +24,38 @@ impl RateLimit {
         if policy.quotas().is_empty() || policy.mode() == Mode::Observe {
             return Self::default();
         }
-        Self::new(&engine.quotas().allowances(request, engine.now()))
-    }
-
-    fn new(allowances: &[Allowance]) -> Self {
-        if allowances.is_empty() {
-            return Self::default();
-        }
-        let mut fields = [(); 2].map(|()| String::with_capacity(64));
-        for (index, allowance) in allowances.iter().enumerate() {
-            let measure = allowance.limit.measure;
-            let earlier = allowances[..index].iter();
-            let namesakes = earlier.filter(|it| it.limit.measure == measure).count();
-            for field in &mut fields {
-                field.extend([if index == 0 { "\"" } else { ", \"" }, measure.name()]);
-                if namesakes > 0 {
-                    push(field, "-", namesakes as u64 + 1);
-                }
-                field.push('"');
-            }
-            push_terms(&mut fields[0], allowance.limit);
-            push_state(&mut fields[1], allowance);
-        }
-        Self(Some(Box::new(fields)))
+        Self(engine.quotas().allowances(request, engine.now()))
     }
 
     pub fn emit(&self, emit: Emit<'_>) {
-        if let Some([policy, state]) = self.0.as_deref() {
-            emit(b"RateLimit-Policy", policy.as_bytes());
-            emit(b"RateLimit", state.as_bytes());
+        if !self.0.is_empty() {
+            self.emit_field(b"RateLimit-Policy", push_terms, emit);
+            self.emit_field(b"RateLimit", push_state, emit);
         }
+    }
+
+    fn emit_field(&self, name: &[u8], describe: impl Fn(&mut Field, &Allowance), emit: Emit<'_>) {
+        let mut field = Field::new();
+        for (index, allowance) in self.0.iter().enumerate() {
+            let measure = allowance.limit.measure;
+            let earlier = self.0[..index].iter();
+            let namesakes = earlier.filter(|it| it.limit.measure == measure).count();
+            if index > 0 {
+                field.extend_from_slice(b", ");
+            }
+            field.push(b'"');
+            field.extend_from_slice(measure.name().as_bytes());
+            if namesakes > 0 {
+                push(&mut field, "-", namesakes as u64 + 1);
+            }
+            field.push(b'"');
+            describe(&mut field, allowance);
+        }
+        emit(name, &field);
     }
 }
 
-fn push_terms(field: &mut String, limit: Limit) {
+fn push_terms(field: &mut Field, Allowance { limit, .. }: &Allowance) {
     // A window is whole seconds, so `5/100ms` is told as 50 in one.
     let window = whole_seconds(limit.per);
     let amount =
@@ -64,11 +64,11 @@ fn push_terms(field: &mut String, limit: Limit) {
     match limit.measure {
         Measure::Requests | Measure::Units => push(field, ";w=", window),
         Measure::Bytes => push(field, ";qu=\"content-bytes\";w=", window),
-        Measure::Concurrency => field.push_str(";qu=\"concurrent-requests\""),
+        Measure::Concurrency => field.extend_from_slice(b";qu=\"concurrent-requests\""),
     }
 }
 
-fn push_state(field: &mut String, allowance: &Allowance) {
+fn push_state(field: &mut Field, allowance: &Allowance) {
     push(field, ";r=", allowance.remaining);
     if allowance.limit.measure != Measure::Concurrency {
         push(field, ";t=", whole_seconds(allowance.reset));
@@ -76,8 +76,13 @@ fn push_state(field: &mut String, allowance: &Allowance) {
 }
 
 /// `write!` would take a twentieth of a request's instructions.
-fn push(field: &mut String, before: &str, number: u64) {
-    field.extend([before, itoa::Buffer::new().format(number.min(MAX_INTEGER))]);
+fn push(field: &mut Field, before: &str, number: u64) {
+    field.extend_from_slice(before.as_bytes());
+    field.extend_from_slice(
+        itoa::Buffer::new()
+            .format(number.min(MAX_INTEGER))
+            .as_bytes(),
+    );
 }
 
 fn whole_seconds(span: Duration) -> u64 {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use miette::{Result, miette};
 
-use crate::config::address::Place;
+use crate::config::address::{DEFAULT_ADMIN, Place};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 const MOST_BYTES: u64 = 16 << 20;
@@ -19,7 +19,7 @@ pub struct Gate {
         long,
         env = "TIDEGATE_ADMIN",
         value_name = "ADDR",
-        default_value = "127.0.0.1:9180"
+        default_value = DEFAULT_ADMIN
     )]
     pub admin: Place,
 }

@@ -7,6 +7,8 @@ use std::str::FromStr;
 
 use http::uri::Authority;
 
+pub const DEFAULT_ADMIN: &str = "127.0.0.1:9180";
+
 /// The name of the upstream that routes use unless they name another.
 pub const DEFAULT_UPSTREAM: &str = "default";
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use tidegate_policy::proxies::Networks;
 
-use self::address::{Listen, NamedTargets, Place};
+use self::address::{DEFAULT_ADMIN, Listen, NamedTargets, Place};
 use crate::{admin, credentials, fleet, listen, logging, rollout, upstream};
 
 #[derive(Debug, clap::Args)]
@@ -45,7 +45,7 @@ pub struct Config {
         long,
         env = "TIDEGATE_ADMIN",
         value_name = "ADDR",
-        default_value = "127.0.0.1:9180"
+        default_value = DEFAULT_ADMIN
     )]
     pub admin: Place,
 

@@ -53,28 +53,21 @@ pub struct Options {
     key_secret: KeySecret,
 }
 
-/// What is known of a client apart from its requests.
+/// The names in the certificate that a client's handshake has verified, if it showed one.
 #[derive(Default)]
-pub enum Known {
-    #[default]
-    Nothing,
-    /// The names in the certificate that its handshake has verified.
-    Certificate(Box<[(San, ScopeName)]>),
-    /// The scope that a stored request had. Its credential may have expired since.
-    Stored(Option<(ScopeKind, ScopeName)>),
-}
+pub struct Certificate(Option<Box<[(San, ScopeName)]>>);
 
-impl Known {
-    pub fn from_certificate(der: &[u8]) -> Self {
+impl Certificate {
+    pub fn from_der(der: &[u8]) -> Self {
         let der = CertificateDer::from(der);
         let Ok(certificate) = webpki::EndEntityCert::try_from(&der) else {
-            return Self::Nothing;
+            return Self(None);
         };
         let dns = certificate.valid_dns_names();
         let dns = dns.map(|name| (San::Dns, name.to_ascii_lowercase().as_bytes().into()));
         let uris = certificate.valid_uri_names();
         let uris = uris.map(|name| (San::Uri, name.as_bytes().into()));
-        Self::Certificate(uris.chain(dns).take(MAX_CERTIFICATE_NAMES).collect())
+        Self(Some(uris.chain(dns).take(MAX_CERTIFICATE_NAMES).collect()))
     }
 }
 
@@ -123,6 +116,14 @@ pub struct Proofs {
 }
 
 impl Proofs {
+    /// For a stored request, whose credential may have expired since it showed this `scope`.
+    pub fn of_stored(scope: Option<(ScopeKind, &[u8])>) -> Self {
+        Self {
+            outcomes: Vec::from_iter(scope.map(|(kind, name)| (kind, Ok(name.into())))),
+            ..Self::default()
+        }
+    }
+
     pub fn apply<'a>(&'a self, request: &mut Classified<'a>) {
         for (kind, outcome) in &self.outcomes {
             match outcome {
@@ -236,21 +237,17 @@ impl Credentials {
         policy: &Policy,
         facts: &Facts<'_>,
         request: &Classified<'_>,
-        known: &Known,
+        certificate: &Certificate,
     ) -> Proofs {
         let mut proofs = Proofs::default();
-        if let Known::Stored(scope) = known {
-            let stored = scope.clone().map(|(kind, name)| (kind, Ok(name)));
-            proofs.outcomes.extend(stored);
-            return proofs;
-        }
         let mut so_far = None;
         for (kind, source) in policy.scopes().filter(|(_, it)| it.takes_credentials()) {
             let so_far = so_far.get_or_insert(*request);
             if !so_far.wants(kind) {
                 continue;
             }
-            let is_named = in_certificate(source, known).is_some_and(|it| proofs.note(kind, it))
+            let is_named = in_certificate(source, certificate)
+                .is_some_and(|it| proofs.note(kind, it))
                 || self.note_tokens(engine, policy, (kind, source), facts, &mut proofs)
                 || self.note_api_key(policy, (kind, source), facts, request, &mut proofs);
             if is_named {
@@ -334,10 +331,11 @@ impl Credentials {
     }
 }
 
-fn in_certificate(source: &ScopeSource, known: &Known) -> Option<Result<ScopeName, Failure>> {
-    let (Some(source), Known::Certificate(names)) = (&source.certificate, known) else {
-        return None;
-    };
+fn in_certificate(
+    source: &ScopeSource,
+    certificate: &Certificate,
+) -> Option<Result<ScopeName, Failure>> {
+    let (source, names) = source.certificate.as_ref().zip(certificate.0.as_ref())?;
     let is_taken = |(san, name): &&(San, ScopeName)| {
         str::from_utf8(name).is_ok_and(|name| source.takes(*san, name))
     };

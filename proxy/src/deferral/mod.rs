@@ -35,9 +35,6 @@ use crate::service::Service;
 /// The answer to a request that can neither run nor be stored.
 pub const NO_ROOM: Problem = Problem::Refused(Refusal::new(Code::QueueFull, Resource::Store));
 
-/// Ends the delivery of a request that the policy would now send to another upstream.
-pub const REROUTED: Problem = Problem::Malformed("it was stored for another upstream");
-
 /// How long deliveries under way may take when the store is let go. The rest are sent again.
 const FINISH_WITHIN: Duration = Duration::from_secs(10);
 /// Longer than an upgrade can take. Only a disk that hangs makes a call wait this long.

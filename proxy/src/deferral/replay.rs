@@ -7,13 +7,11 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use tidegate_policy::deferral::{Cause, Id, Verdict};
 
-use super::REROUTED;
 use super::record::Record;
 use crate::client::problem::Problem;
 use crate::client::{Client, Head};
 use crate::clock::Alarm;
-use crate::credentials::Known;
-use crate::request::{self, Origin};
+use crate::request::{self, Origin, Sender};
 use crate::service::Service;
 use crate::transport::fields::Emit;
 use crate::transport::{Broken, Frame, Side};
@@ -27,18 +25,20 @@ pub async fn deliver(service: Arc<Service>, id: Id, bytes: Bytes) -> Verdict {
     else {
         return Verdict::Dead(Cause::Damaged, None);
     };
-    let mut origin = Origin::new(record.peer, record.tls, &service.trusted_proxies);
-    origin.known = Known::Stored(record.named_scope().map(|(kind, name)| (kind, name.into())));
-    origin.stored_for = Some(record.upstream.into());
+    let origin = Origin::new(record.peer, record.tls, &service.trusted_proxies);
+    let sender = Sender::Store {
+        scope: record.named_scope(),
+        upstream: record.upstream,
+    };
     let mut client = StoredClient {
         frames: record.frames(&bytes).into_iter(),
         answer: None,
         alarm: Alarm::default(),
     };
     let mut alarm = Alarm::default();
-    match request::live(&service, &origin, None, &mut client, &request, &mut alarm).await {
+    match request::live(&service, &origin, sender, &mut client, &request, &mut alarm).await {
         Some(Problem::Refused(_) | Problem::UpstreamUnreachable) => Verdict::NoRoom,
-        Some(REROUTED) => Verdict::Dead(Cause::Rerouted, None),
+        Some(Problem::Rerouted) => Verdict::Dead(Cause::Rerouted, None),
         Some(Problem::Malformed(_)) => Verdict::Dead(Cause::Rejected, None),
         Some(_) => Verdict::UNANSWERED,
         None => (client.answer).map_or(Verdict::UNANSWERED, |(verdict, _)| verdict),

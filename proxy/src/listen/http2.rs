@@ -43,10 +43,7 @@ pub async fn serve(door: &Arc<Door>, connection: &Arc<Connection>, wire: Wire, m
         .initial_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_send_buffer_size(CHUNK_BYTES / 4);
-    let greeted = alarm.before(
-        Instant::now() + door.head_timeout,
-        handshake(wire.stream(), Some(options)),
-    );
+    let greeted = alarm.within(door.head_timeout, handshake(wire.stream(), Some(options)));
     let Some(Ok(mut http2)) = greeted.await else {
         return;
     };
@@ -102,10 +99,7 @@ pub async fn serve(door: &Arc<Door>, connection: &Arc<Connection>, wire: Wire, m
                 .increment(1);
             http2.abrupt_shutdown(Reason::ENHANCE_YOUR_CALM);
             alarm
-                .before(
-                    Instant::now() + GOODBYE,
-                    poll_fn(|cx| http2.poll_closed(cx)),
-                )
+                .within(GOODBYE, poll_fn(|cx| http2.poll_closed(cx)))
                 .await;
             return;
         }
@@ -118,20 +112,19 @@ pub async fn serve(door: &Arc<Door>, connection: &Arc<Connection>, wire: Wire, m
             // Cancelled streams no longer count against the client, but their work may go on.
             respond.send_reset(Reason::REFUSED_STREAM);
         } else {
-            tokio::spawn(serve_one(
+            // Boxed, or the runtime would copy its kilobytes from place to place.
+            tokio::spawn(Box::pin(serve_one(
                 Arc::clone(door),
                 Arc::clone(connection),
                 request,
                 respond,
                 wire.clone(),
                 Arc::clone(&resets),
-            ));
+            )));
         }
     }
     drop(http2);
-    alarm
-        .before(Instant::now() + LAST_BYTES, wire.linger())
-        .await;
+    alarm.within(LAST_BYTES, wire.linger()).await;
 }
 
 async fn serve_one(

@@ -14,22 +14,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use bytes::BytesMut;
 use pingora_core::listeners::tls::Acceptor;
 use pingora_core::protocols::Ssl;
-use pingora_core::protocols::l4::stream::Stream;
 use tidegate_policy::budget::Budgets;
 use tidegate_policy::refusal::{Code, Refusal, Resource};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use self::roster::{Member, Roster};
 use self::socket::Listener;
 use crate::client::http1::Http1Client;
 use crate::client::problem::Problem;
 use crate::clock::Alarm;
-use crate::credentials::Known;
+use crate::credentials::Certificate;
 use crate::request::Origin;
 use crate::service::Service;
+use crate::transport::link::{self, Socket};
 use crate::transport::wire::Wire;
 
 /// For the PROXY header and the TLS handshake together.
@@ -81,26 +82,22 @@ impl Door {
         }
     }
 
-    fn welcome(self: &Arc<Self>, stream: Stream, peer: IpAddr) {
+    fn welcome(self: &Arc<Self>, stream: Box<dyn Socket>, peer: IpAddr) {
         match self.roster.enter() {
-            Some(member) => drop(tokio::spawn(Arc::clone(self).serve(
-                Box::new(stream),
-                peer,
-                member,
-            ))),
+            Some(member) => drop(tokio::spawn(Arc::clone(self).serve(stream, peer, member))),
             None => self.turn_away(stream),
         }
     }
 
     /// Says why, if that takes no handshake and no waiting.
-    fn turn_away(&self, stream: Stream) {
+    fn turn_away(&self, stream: Box<dyn Socket>) {
         let problem = Problem::Refused(Refusal::new(
             Code::CapacityUnavailable,
             Resource::Connections,
         ));
         crate::admin::meters::unrouted(problem);
         if self.tls.is_none() {
-            let mut client = Http1Client::new(Wire::new(Box::new(stream)));
+            let mut client = Http1Client::new(Wire::new(stream));
             let part = async move {
                 let mut alarm = Alarm::default();
                 client.reject(problem, &mut alarm).await;
@@ -110,48 +107,33 @@ impl Door {
         }
     }
 
-    async fn serve(self: Arc<Self>, stream: Box<Stream>, peer: IpAddr, member: Member) {
-        let Some((wire, origin)) = Box::pin(self.establish(*stream, peer, &member)).await else {
+    async fn serve(self: Arc<Self>, stream: Box<dyn Socket>, peer: IpAddr, member: Member) {
+        let Some((wire, origin)) = Box::pin(self.establish(stream, peer, &member)).await else {
             return;
         };
-        let connection = Arc::new(Connection { origin, member });
-        let converse = async {
-            let mut alarm = Alarm::default();
-            let first_byte_by = Instant::now() + FIRST_BYTE_TIMEOUT.min(self.idle_timeout);
-            match alarm
-                .before(first_byte_by, speaks_http2(&wire))
-                .await
-                .flatten()
-            {
-                Some(true) => Box::pin(http2::serve(&self, &connection, wire.clone(), alarm)).await,
-                Some(false) => http1::serve(&self, &connection, wire.clone(), alarm).await,
-                None => {}
-            }
-        };
-        // Severing looks like the client leaving, so a seat still lasts until the backend is done.
-        let watch = async {
-            connection.member.dismissed().await;
-            wire.sever();
-            std::future::pending().await
-        };
-        tokio::select! {
-            biased;
-            () = converse => {}
-            () = watch => {}
+        member.sever_on_dismissal(wire.clone());
+        let connection = Connection { origin, member };
+        let mut alarm = Alarm::default();
+        let patience = FIRST_BYTE_TIMEOUT.min(self.idle_timeout);
+        match alarm.within(patience, speaks_http2(&wire)).await.flatten() {
+            Some(true) => Box::pin(http2::serve(&self, &Arc::new(connection), wire, alarm)).await,
+            Some(false) => http1::serve(&self, &connection, wire, alarm).await,
+            None => {}
         }
     }
 
     /// Learns who the client is, and secures the connection.
     async fn establish(
         &self,
-        mut stream: Stream,
+        mut stream: Box<dyn Socket>,
         mut peer: IpAddr,
         member: &Member,
     ) -> Option<(Wire, Origin)> {
         let trusted = &self.service.trusted_proxies;
         let establish = async {
+            let mut received = BytesMut::new();
             if self.proxy_protocol && trusted.contains(peer) {
-                let source = proxy_protocol::read_source(&mut stream).await;
+                let source = proxy_protocol::read_source(&mut stream, &mut received).await;
                 peer = source.map_err(|_| Some("proxy_protocol"))?.unwrap_or(peer);
             }
             let mut origin = Origin::new(peer, self.tls.is_some(), trusted);
@@ -160,7 +142,9 @@ impl Door {
                 return Err(None);
             }
             let Some(tls) = &self.tls else {
-                return Ok((Wire::new(Box::new(stream)), origin));
+                let wire = Wire::new(stream);
+                wire.put_back(received);
+                return Ok((wire, origin));
             };
             member.set_handshaking(true);
             let turn = self.service.engine.with_budgets(Budgets::handshake);
@@ -168,14 +152,15 @@ impl Door {
             if !turn.is_zero() {
                 sleep(turn).await;
             }
-            let acceptor = tls.load_full();
+            let (acceptor, mut stream) = (tls.load_full(), stream.for_tls());
+            stream.rewind(&received);
             let secured = Box::pin(acceptor.tls_handshake(stream))
                 .await
                 .map_err(|_| Some("tls"))?;
             member.set_handshaking(false);
             let certificate = secured.get_ssl().and_then(|tls| tls.peer_certificate_der());
-            origin.known = certificate.map(Known::from_certificate).unwrap_or_default();
-            Ok((Wire::new(Box::new(secured)), origin))
+            origin.certificate = certificate.map(Certificate::from_der).unwrap_or_default();
+            Ok((Wire::new(link::secured(Box::new(secured))), origin))
         };
         let result = tokio::select! {
             biased;
@@ -192,17 +177,14 @@ impl Door {
 
 /// Reads no more than it takes to tell. `None` if the client leaves first.
 async fn speaks_http2(wire: &Wire) -> Option<bool> {
-    loop {
-        if poll_fn(|cx| wire.poll_fill(cx)).await.ok()? == 0 {
-            return None;
+    for bytes in 1.. {
+        if !poll_fn(|cx| wire.poll_fill_to(cx, bytes)).await {
+            break;
         }
-        let verdict = wire.with_unread(|received| {
-            let could_be =
-                HTTP2_PREFACE.starts_with(received) && received.len() < HTTP2_PREFACE.len();
-            (!could_be).then(|| received.starts_with(HTTP2_PREFACE))
-        });
-        if verdict.is_some() {
-            return verdict;
+        let is_alike = wire.with_unread(|received| received[..bytes] == HTTP2_PREFACE[..bytes]);
+        if !is_alike || bytes == HTTP2_PREFACE.len() {
+            return Some(is_alike);
         }
     }
+    None
 }

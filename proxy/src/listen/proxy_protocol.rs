@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 
-use pingora_core::protocols::l4::stream::Stream;
+use bytes::{Buf, BytesMut};
 use ppp::{HeaderResult, PartialResult, v1, v2};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 /// Version 2 allows 64 KiB. Load balancers send a few hundred bytes.
 const MAX_HEADER_BYTES: usize = 4096;
@@ -12,15 +12,19 @@ const MAX_HEADER_BYTES: usize = 4096;
 #[derive(Debug)]
 pub struct Invalid;
 
-/// Takes the header off the stream. `None` is the balancer speaking for itself, as in a probe.
-pub async fn read_source(stream: &mut Stream) -> Result<Option<IpAddr>, Invalid> {
-    let mut received = Vec::with_capacity(256);
+/// Takes the header off the stream, and leaves what followed it in `received`. `None` is the
+/// balancer speaking for itself, as in a probe.
+pub async fn read_source(
+    stream: &mut (impl AsyncRead + Unpin),
+    received: &mut BytesMut,
+) -> Result<Option<IpAddr>, Invalid> {
+    received.reserve(256);
     while received.len() < MAX_HEADER_BYTES {
-        if stream.read_buf(&mut received).await.map_err(|_| Invalid)? == 0 {
+        if stream.read_buf(received).await.map_err(|_| Invalid)? == 0 {
             break;
         }
-        if let Some((length, source)) = parse(&received)? {
-            stream.rewind(&received[length..]);
+        if let Some((length, source)) = parse(received)? {
+            received.advance(length);
             return Ok(source.map(|source| source.to_canonical()));
         }
     }

@@ -12,12 +12,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 
-use pingora_core::protocols::l4::stream::Stream;
 use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::net::{TcpListener, UnixListener};
 
 use crate::config::address::Place;
-use crate::transport::wire;
+use crate::transport::link;
 
 /// The kernel lowers this to its own maximum.
 const BACKLOG: i32 = 65_535;
@@ -104,7 +103,7 @@ impl AsFd for Bound {
 fn bind_tcp(address: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
-    wire::tune((&socket).into())?;
+    link::tune((&socket).into())?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     Ok(socket)
@@ -128,17 +127,20 @@ fn bind_unix(path: &Path, access: Access) -> io::Result<Socket> {
 
 impl Listener {
     /// The peer of a Unix socket counts as 127.0.0.1.
-    pub fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<(Stream, IpAddr)>> {
+    pub fn poll_accept(
+        &self,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<(Box<dyn link::Socket>, IpAddr)>> {
         if self.retired.load(Ordering::Relaxed) {
             return Poll::Pending;
         }
         match &self.family {
             Family::Tcp(listener) => listener
                 .poll_accept(cx)
-                .map_ok(|(stream, peer)| (stream.into(), peer.ip().to_canonical())),
+                .map_ok(|(stream, peer)| (Box::new(stream) as _, peer.ip().to_canonical())),
             Family::Unix(listener) => listener
                 .poll_accept(cx)
-                .map_ok(|(stream, _)| (stream.into(), Ipv4Addr::LOCALHOST.into())),
+                .map_ok(|(stream, _)| (Box::new(stream) as _, Ipv4Addr::LOCALHOST.into())),
         }
     }
 }

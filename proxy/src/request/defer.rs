@@ -9,7 +9,6 @@ use crate::client::{self, Client};
 use crate::deferral::call::{Call, Reply};
 use crate::deferral::record::{Record, scope_name};
 use crate::deferral::{NO_ROOM, meters, responses};
-use crate::transport::fields;
 
 impl<'a, C: Client> Life<'a, C> {
     /// A call or a session is of no use without its client, and a stored request is stored already.
@@ -20,7 +19,7 @@ impl<'a, C: Client> Life<'a, C> {
             && policy.check_scope(self.classified).is_ok()
             && !self.classified.health
             && !request.wants_upgrade()
-            && !fields::has_content_type(&request.head.headers, "application/grpc")
+            && !request.is_call()
     }
 
     pub(super) async fn forward_or_defer(

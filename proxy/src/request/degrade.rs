@@ -7,7 +7,6 @@ use tidegate_policy::document::{Degrade, Degrades};
 use super::Life;
 use crate::client::problem::{Problem, allow_origin};
 use crate::client::{self, Client};
-use crate::transport::fields;
 use crate::upstream::outbound::emit_brownout;
 
 impl<'a, C: Client> Life<'a, C> {
@@ -26,7 +25,7 @@ impl<'a, C: Client> Life<'a, C> {
             && !head
                 .headers
                 .contains_key(header::ACCESS_CONTROL_REQUEST_METHOD)
-            && !fields::has_content_type(&head.headers, "application/grpc")
+            && !self.request.is_call()
     }
 
     /// Sends the route's fixed response, if it has one for the level. True if it did.

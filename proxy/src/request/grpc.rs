@@ -42,14 +42,37 @@ pub fn format_timeout(span: Duration) -> String {
     format!("{count}{unit}")
 }
 
-/// The HTTP status that stands for a call's end, as far as it tells of the caller's credential.
-pub fn status(headers: &HeaderMap) -> Option<StatusCode> {
-    Some(match headers.get(&GRPC_STATUS)?.as_bytes() {
-        b"0" => StatusCode::OK,
-        b"7" => StatusCode::FORBIDDEN,
-        b"16" => StatusCode::UNAUTHORIZED,
-        _ => StatusCode::INTERNAL_SERVER_ERROR,
-    })
+/// How a call ended, as far as the gate cares. Its HTTP status is always 200.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Ok,
+    Unauthenticated,
+    Unavailable,
+    /// UNKNOWN or INTERNAL.
+    Failed,
+    Other,
+}
+
+impl Status {
+    /// Takes a response's head or its trailers, either of which may end a call.
+    pub fn of(fields: &HeaderMap) -> Option<Self> {
+        Some(match fields.get(&GRPC_STATUS)?.as_bytes() {
+            b"0" => Self::Ok,
+            b"16" => Self::Unauthenticated,
+            b"14" => Self::Unavailable,
+            b"2" | b"13" => Self::Failed,
+            _ => Self::Other,
+        })
+    }
+
+    /// The HTTP status that says as much of the caller's credential.
+    pub fn as_http(self) -> StatusCode {
+        match self {
+            Self::Ok => StatusCode::OK,
+            Self::Unauthenticated => StatusCode::UNAUTHORIZED,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        }
+    }
 }
 
 #[cfg(test)]

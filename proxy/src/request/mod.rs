@@ -1,5 +1,6 @@
 //! The life of a request: facts, class, intake, admission, the backend, the response.
 
+mod admit;
 pub mod buffers;
 mod defer;
 mod degrade;
@@ -15,19 +16,9 @@ mod seat;
 mod throttle;
 mod trail;
 
-use std::future::poll_fn;
-use std::pin::Pin;
-use std::task::Poll;
-use std::time::Duration;
-
-use http::{Method, Version, header};
 use tidegate_policy::classify::{Classified, Facts};
-use tidegate_policy::document::{Dimension, Mode};
-use tidegate_policy::engine::{Admission, Demand, Permit};
-use tidegate_policy::refusal::{Code, Refusal, Resource};
 use tidegate_policy::scope::ScopeKind;
-use tidegate_policy::upstream::{Fault, Pass};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use self::forward::Forward;
 use self::intake::Intake;
@@ -41,17 +32,23 @@ use crate::client::rate_limit::RateLimit;
 use crate::client::{self, Client, Request};
 use crate::clock::Alarm;
 use crate::credentials::Proofs;
-use crate::deferral::REROUTED;
 use crate::listen::Connection;
 use crate::listen::roster::Member;
 use crate::service::{InForce, Service};
 use crate::tokens;
-use crate::transport::http2::STREAM_WINDOW_BYTES;
 use crate::transport::{Body, Frame, fields};
 use crate::upstream::outbound::Outbound;
 
-/// How long a body that is in hand waits for room in the ingress budget.
-const INGRESS_WAIT: Duration = Duration::from_secs(2);
+#[derive(Clone, Copy)]
+pub enum Sender<'a> {
+    Client(&'a Member),
+    /// A deferred request, with the scope that it had and the upstream that it was meant for. It
+    /// spent its token and its quota when it arrived.
+    Store {
+        scope: Option<(ScopeKind, &'a [u8])>,
+        upstream: &'a str,
+    },
+}
 
 /// Answers one request, and returns when the client has the whole response or has left.
 pub async fn serve(
@@ -66,14 +63,22 @@ pub async fn serve(
         return client::deliver(client, alarm).await;
     }
     let Connection { origin, member } = connection;
-    live(service, origin, Some(member), client, request, alarm).await;
+    live(
+        service,
+        origin,
+        Sender::Client(member),
+        client,
+        request,
+        alarm,
+    )
+    .await;
 }
 
-/// Returns the problem that the gate answered with, if it did. A stored request has no `member`.
+/// Returns the problem that the gate answered with, if it did.
 pub async fn live(
     service: &Service,
     origin: &Origin,
-    member: Option<&Member>,
+    sender: Sender<'_>,
     client: &mut impl Client,
     request: &Request,
     alarm: &mut Alarm,
@@ -91,15 +96,21 @@ pub async fn live(
     };
     let (engine, policy) = (&service.engine, &*in_force.policy);
     let mut classified = policy.classify(&facts);
-    let proofs = (service.credentials).check(engine, policy, &facts, &classified, &origin.known);
+    let (proofs, is_replay) = match sender {
+        Sender::Client(_) => (
+            (service.credentials).check(engine, policy, &facts, &classified, &origin.certificate),
+            false,
+        ),
+        Sender::Store { scope, .. } => (Proofs::of_stored(scope), true),
+    };
     proofs.apply(&mut classified);
-    // A stored request spent its token when it arrived.
-    let bearer = (member.and(classified.route.tokens.as_ref())).and_then(|_| {
+    let takes_token = !is_replay && classified.route.tokens.is_some();
+    let bearer = takes_token.then(|| {
         service
             .tokens
             .redeem(engine, policy, &facts, &mut classified)
     });
-    if let Some(bearer) = &bearer {
+    if let Some(Some(bearer)) = &bearer {
         classified.prove(ScopeKind::Token, bearer);
     }
     service
@@ -110,8 +121,8 @@ pub async fn live(
         service,
         in_force: &in_force,
         origin,
-        member,
-        meters: Trail::new(in_force.meters.of(&classified), arrived, member.is_none()),
+        sender,
+        meters: Trail::new(in_force.meters.of(&classified), arrived, is_replay),
         classified: &classified,
         proofs: &proofs,
         request,
@@ -121,7 +132,7 @@ pub async fn live(
     };
     let problem = life.run().await.err()?;
     // A stored request that finds no room has not been refused: it stays.
-    if !life.is_replay() {
+    if !is_replay {
         life.meters.problem(problem);
         let rate_limit = life.rate_limit();
         problem.send_with(life.client, Some(request), |emit| {
@@ -139,7 +150,7 @@ struct Life<'a, C> {
     service: &'a Service,
     in_force: &'a InForce,
     origin: &'a Origin,
-    member: Option<&'a Member>,
+    sender: Sender<'a>,
     meters: Trail<'a>,
     classified: &'a Classified<'a>,
     proofs: &'a Proofs,
@@ -168,7 +179,10 @@ impl<'a, C: Client> Life<'a, C> {
         }
 
         let (class, arrived) = (self.classified.class, self.arrived);
-        let _at_work = self.member.map(|member| member.at_work(class, arrived));
+        let _at_work = match self.sender {
+            Sender::Client(member) => Some(member.at_work(class, arrived)),
+            Sender::Store { .. } => None,
+        };
         if route.defer && self.may_defer() {
             return Box::pin(self.forward_or_defer(&mut intake)).await;
         }
@@ -176,7 +190,7 @@ impl<'a, C: Client> Life<'a, C> {
     }
 
     fn is_replay(&self) -> bool {
-        self.member.is_none()
+        matches!(self.sender, Sender::Store { .. })
     }
 
     /// For a request that does not go through admission, which would spend it.
@@ -199,8 +213,8 @@ impl<'a, C: Client> Life<'a, C> {
             return self.finish_answer().await;
         }
         let upstream = self.in_force.upstream(route);
-        if (self.origin.stored_for.as_deref()).is_some_and(|name| name != &*upstream.name) {
-            return Err(REROUTED);
+        if matches!(self.sender, Sender::Store { upstream: meant, .. } if meant != upstream.name) {
+            return Err(Problem::Rerouted);
         }
         let mut throttle = Throttle::new(&service.engine, &upstream.name, self.classified.class);
         if !intake.data.is_empty() {
@@ -283,7 +297,7 @@ impl<'a, C: Client> Life<'a, C> {
             (Ok(()), _) => {}
         }
         if let Some((status, _)) = progress.response {
-            let verdict = seat.grpc_status.unwrap_or(status);
+            let verdict = seat.grpc_status.map_or(status, grpc::Status::as_http);
             service.credentials.answered(self.proofs, verdict);
             self.meters.responded(status, seat.is_session());
         }
@@ -294,91 +308,6 @@ impl<'a, C: Client> Life<'a, C> {
         let must_yield = || seat.as_ref().is_some_and(Seat::contended);
         client::deliver_unless(self.client, self.alarm, must_yield).await;
         Ok(())
-    }
-
-    /// Counts the bytes that are in hand against the ingress budget, once it has room for them.
-    async fn pay_for(
-        &self,
-        intake: &Intake<'_>,
-        throttle: &mut Throttle<'_>,
-    ) -> Result<(), Problem> {
-        let give_up_at = Instant::now() + INGRESS_WAIT;
-        while !throttle.allows(Dimension::NetworkIngress, Instant::now()) {
-            let until = throttle.holds_until().filter(|until| *until < give_up_at);
-            let spent = Problem::Refused(Refusal::new(
-                Code::CapacityUnavailable,
-                Resource::NetworkIngress,
-            ));
-            Box::pin(sleep(until.ok_or(spent)? - Instant::now())).await;
-            throttle.clear();
-        }
-        throttle.moved(Dimension::NetworkIngress, intake.data.len(), Instant::now());
-        Ok(())
-    }
-
-    /// `None` if the client left while it waited.
-    async fn admit(
-        &mut self,
-        intake: &Intake<'_>,
-        deadline: Option<Duration>,
-    ) -> Result<Option<Permit>, Problem> {
-        let head = &self.request.head;
-        let may_send_more = intake.end.is_none() && head.version == Version::HTTP_2;
-        let wants_events = || {
-            head.method == Method::GET
-                && fields::has_element(&head.headers, header::ACCEPT, "text/event-stream")
-        };
-        let demand = Demand {
-            bytes: intake.data.len()
-                + if may_send_more {
-                    STREAM_WINDOW_BYTES as usize
-                } else {
-                    0
-                },
-            deadline,
-            writes: Demand::is_write(&head.method),
-            prepaid: self.is_replay(),
-            lease: self.named_lease(),
-            session: self.request.wants_upgrade() || wants_events(),
-        };
-        let mut waiter =
-            match self
-                .service
-                .engine
-                .admit(&self.in_force.policy, self.classified, demand)
-            {
-                Admission::Admitted(permit) => return Ok(Some(permit)),
-                Admission::Refused(refusal) => return Err(Problem::Refused(refusal)),
-                Admission::Waiting(waiter) => Box::new(waiter),
-            };
-        self.service.someone_waits();
-        poll_fn(|cx| match self.client.poll_gone(cx) {
-            Poll::Ready(()) => Poll::Ready(Ok(None)),
-            Poll::Pending => Pin::new(&mut *waiter)
-                .poll(cx)
-                .map_ok(Some)
-                .map_err(Problem::Refused),
-        })
-        .await
-    }
-
-    fn check_breaker(&self, permit: &Permit) -> Result<(), Problem> {
-        let Classified {
-            class,
-            health,
-            route,
-            ..
-        } = *self.classified;
-        let is_exempt =
-            health || class.is_protected() || self.in_force.policy.mode() == Mode::Observe;
-        match self.in_force.upstream(route).pass(permit.flow(), is_exempt) {
-            Pass::Go => Ok(()),
-            Pass::Stop(Fault::Unreachable) => Err(Problem::UpstreamUnreachable),
-            Pass::Stop(Fault::Failed) => Err(Problem::Refused(Refusal::new(
-                Code::RetryLater,
-                Resource::Upstream,
-            ))),
-        }
     }
 
     /// Ends a response that has begun and cannot be completed.

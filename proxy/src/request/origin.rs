@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use http::HeaderMap;
 use ipnet::IpNet;
 
-use crate::credentials::Known;
+use crate::credentials::Certificate;
 use crate::transport::fields;
 
 #[derive(Clone, Debug, Default)]
@@ -23,9 +23,7 @@ pub struct Origin {
     pub peer_text: String,
     pub via_trusted_proxy: bool,
     pub tls: bool,
-    pub known: Known,
-    /// The upstream that a deferred request was meant for.
-    pub stored_for: Option<Box<str>>,
+    pub certificate: Certificate,
 }
 
 impl Origin {
@@ -35,8 +33,7 @@ impl Origin {
             peer_text: peer.to_string(),
             via_trusted_proxy: trusted.contains(peer),
             tls,
-            known: Known::Nothing,
-            stored_for: None,
+            certificate: Certificate::default(),
         }
     }
 

@@ -9,6 +9,7 @@ use tidegate_policy::engine::Outcome;
 use tokio::time::Instant;
 
 use super::buffers::Lease;
+use super::grpc;
 use super::intake::{BROKEN_BODY, Intake, SMALL_BODY_BYTES};
 use super::progress::{ABSORBED_BYTES, Presence, Progress, Upload};
 use super::response::{failure, forward_head};
@@ -190,10 +191,11 @@ impl<C: Client> Relay<'_, '_, C> {
             if body == Body::Tunnel || is_event_stream {
                 self.seat.become_session().map_err(Ending::Failed)?;
             }
-            if let Some(outcome) = failure(response) {
+            let ending = grpc::Status::of(&response.headers);
+            if let Some(outcome) = failure(status, ending) {
                 self.seat.report(outcome, self.progress.pace.waited());
             }
-            self.seat.note_grpc_status(&response.headers);
+            self.seat.grpc_status = ending;
             forward_head(self.client, response, body, Some(self.seat));
             self.intake.early_start = None;
             self.progress.response = Some((status, body));
@@ -238,7 +240,8 @@ impl<C: Client> Relay<'_, '_, C> {
                 Frame::End(trailers) => {
                     self.progress.downloaded = true;
                     if let Some(trailers) = trailers {
-                        self.seat.note_grpc_status(trailers);
+                        self.seat.grpc_status =
+                            grpc::Status::of(trailers).or(self.seat.grpc_status);
                     }
                 }
             }

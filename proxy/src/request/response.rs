@@ -4,22 +4,20 @@ use http::{HeaderName, StatusCode, header};
 use pingora_http::ResponseHeader;
 use tidegate_policy::engine::Outcome;
 
+use super::grpc;
 use super::seat::Seat;
 use crate::client::{Client, Head};
 use crate::transport::{Body, fields};
 use crate::upstream::outbound::emit_brownout;
 
-/// What a head says of the backend, if that is not good.
-pub fn failure(response: &ResponseHeader) -> Option<Outcome> {
-    match response.status.as_u16() {
-        503 => Some(Outcome::Busy),
-        500 | 502 | 504 => Some(Outcome::Failure),
-        // A gRPC call that fails before its first message says so in the head.
-        _ => match response.headers.get(&fields::GRPC_STATUS)?.as_bytes() {
-            b"14" => Some(Outcome::Busy),
-            b"2" | b"13" => Some(Outcome::Failure),
-            _ => None,
-        },
+/// What a head says of the backend, if that is not good. A gRPC call that fails before its first
+/// message has its `ending` in the head.
+pub fn failure(status: StatusCode, ending: Option<grpc::Status>) -> Option<Outcome> {
+    match (status.as_u16(), ending) {
+        (503, _) => Some(Outcome::Busy),
+        (500 | 502 | 504, _) | (_, Some(grpc::Status::Failed)) => Some(Outcome::Failure),
+        (_, Some(grpc::Status::Unavailable)) => Some(Outcome::Busy),
+        _ => None,
     }
 }
 
@@ -33,9 +31,7 @@ pub fn forward_head(
     let is_degraded = seat.is_some_and(|seat| seat.is_degraded);
     let may_have_length =
         !response.status.is_informational() && response.status != StatusCode::NO_CONTENT;
-    let mut length = fields::elements(&response.headers, header::CONTENT_LENGTH)
-        .next()
-        .filter(|_| may_have_length);
+    let mut lacks_length = may_have_length;
     let reason = response.get_reason_phrase().unwrap_or_default();
     client.send_head(
         Head {
@@ -50,10 +46,10 @@ pub fn forward_head(
             {
                 if name == header::CONTENT_LENGTH {
                     // HTTP/1 lets a length be repeated, and HTTP/2 does not.
-                    length
-                        .take()
-                        .into_iter()
-                        .for_each(|length| emit(spelling, length));
+                    if lacks_length && let Some(length) = fields::split(value).next() {
+                        lacks_length = false;
+                        emit(spelling, length);
+                    }
                 } else if !(is_degraded && is_about_caching(name)) {
                     emit(spelling, value.as_bytes());
                 }

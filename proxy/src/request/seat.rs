@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, StatusCode};
 use tidegate_policy::document::{Dimension, Route};
 use tidegate_policy::engine::{Outcome, Permit};
 use tidegate_policy::upstream::Fault;
 use tokio::time::Instant;
 
+use super::grpc;
 use super::throttle::Throttle;
 use crate::client::problem::Problem;
 use crate::client::rate_limit::RateLimit;
@@ -25,8 +25,7 @@ pub struct Seat<'a> {
     /// The request was changed, so its response is not the real one.
     pub is_degraded: bool,
     pub rate_limit: RateLimit,
-    /// What a gRPC response means, whose own status is always 200.
-    pub grpc_status: Option<StatusCode>,
+    pub grpc_status: Option<grpc::Status>,
     permit: Permit,
     is_health: bool,
     is_session: bool,
@@ -69,11 +68,6 @@ impl<'a> Seat<'a> {
     pub fn moved(&mut self, direction: Dimension, bytes: usize, now: Instant) {
         self.throttle.moved(direction, bytes, now);
         self.permit.moved(bytes);
-    }
-
-    /// Takes a response's head or its trailers, either of which may end a gRPC call.
-    pub fn note_grpc_status(&mut self, fields: &HeaderMap) {
-        self.grpc_status = super::grpc::status(fields).or(self.grpc_status);
     }
 
     /// Only the first report counts.

@@ -4,8 +4,6 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
 // Looking a field up by a string parses the string each time.
 pub static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-pub static X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
-pub static X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 pub static GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 pub static GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
@@ -19,9 +17,12 @@ pub fn elements(
     headers: &HeaderMap,
     name: impl header::AsHeaderName,
 ) -> impl DoubleEndedIterator<Item = &[u8]> {
-    let lines = headers.get_all(name).into_iter();
-    lines
-        .flat_map(|line| line.as_bytes().split(|&byte| byte == b','))
+    headers.get_all(name).into_iter().flat_map(split)
+}
+
+/// The same of one line.
+pub fn split(line: &HeaderValue) -> impl DoubleEndedIterator<Item = &[u8]> {
+    (line.as_bytes().split(|&byte| byte == b','))
         .map(<[u8]>::trim_ascii)
         .filter(|element| !element.is_empty())
 }
@@ -54,13 +55,18 @@ pub fn end_to_end<'a>(
     mut spellings: impl Iterator<Item = &'a [u8]>,
     is_kept: impl Fn(&HeaderName) -> bool,
 ) -> impl Iterator<Item = (&'a HeaderName, &'a [u8], &'a HeaderValue)> {
-    let named_away: Vec<HeaderName> = elements(headers, header::CONNECTION)
-        .filter(|name| !name.eq_ignore_ascii_case(b"keep-alive"))
-        .filter_map(|name| HeaderName::from_bytes(name).ok())
-        .filter(|name| headers.contains_key(name))
-        .filter(|name| name != header::CONTENT_LENGTH && !is_kept(name))
-        .take(MAX_NAMED_AWAY)
-        .collect();
+    let mut named_away = Vec::new();
+    for name in elements(headers, header::CONNECTION) {
+        if !name.eq_ignore_ascii_case(b"keep-alive")
+            && named_away.len() < MAX_NAMED_AWAY
+            && let Ok(name) = HeaderName::from_bytes(name)
+            && headers.contains_key(&name)
+            && name != header::CONTENT_LENGTH
+            && !is_kept(&name)
+        {
+            named_away.push(name);
+        }
+    }
     headers.iter().filter_map(move |(name, value)| {
         let spelling = spellings.next().unwrap_or(name.as_ref());
         let passes = !is_hop_by_hop(name) && !named_away.contains(name);

@@ -62,6 +62,9 @@ impl Writer {
 
     pub fn send(&mut self, frame: Frame) {
         match (frame, &self.stage) {
+            (Frame::Data(data), Stage::Open) if self.backlog.is_empty() => {
+                self.backlog = data.into()
+            }
             (Frame::Data(data), Stage::Open) => self.backlog.extend_from_slice(&data),
             (Frame::End(trailers), Stage::Open) => self.stage = Stage::Ending(trailers),
             (_, Stage::Ending(_) | Stage::Ended) => {}

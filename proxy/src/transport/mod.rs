@@ -4,6 +4,7 @@ pub mod batch;
 pub mod fields;
 pub mod http1;
 pub mod http2;
+pub mod link;
 pub mod tls;
 pub mod wire;
 

@@ -10,7 +10,6 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, Waker, ready};
-use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use nix::errno::Errno;
@@ -21,11 +20,11 @@ use pingora_core::protocols::{
     GetProxyDigest, GetSocketDigest, GetTimingDigest, Peek, Shutdown, SocketDigest, Ssl, Stream,
     TimingDigest, UniqueID, UniqueIDType,
 };
-use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
 use super::Broken;
+use super::link::Link;
 
 /// The largest head that either peer may send. Browsers stop at about half of this.
 pub const MAX_HEAD_BYTES: usize = 64 * 1024;
@@ -40,25 +39,13 @@ pub fn open_descriptors() -> usize {
     OPEN.load(Ordering::Relaxed)
 }
 
-/// The options of every TCP connection. An accepted one inherits them from its listener.
-pub fn tune(socket: SockRef<'_>) -> io::Result<()> {
-    socket.set_tcp_nodelay(true)?;
-    // Finds peers that vanished from under a quiet session.
-    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))?;
-    // Without this the kernel holds megabytes for a slow reader, unbounded by the gate and hiding
-    // how slow it is.
-    #[cfg(target_os = "linux")]
-    socket.set_tcp_notsent_lowat(2 * super::CHUNK_BYTES as u32)?;
-    Ok(())
-}
-
 /// A shared handle to a connection, which closes when the last handle goes.
 #[derive(Clone, Debug)]
 pub struct Wire(Arc<Mutex<Shared>>);
 
 #[derive(Debug)]
 struct Shared {
-    stream: Stream,
+    stream: Box<dyn Link>,
     /// Received, and not yet given to a reader.
     unread: BytesMut,
     /// While a head is being parsed: how many more bytes the parser may have.
@@ -68,6 +55,17 @@ struct Shared {
     blocked: Vec<Waker>,
 }
 
+impl Shared {
+    /// The buffer is on the stack, so that an idle connection holds none.
+    fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<usize, Broken>> {
+        let mut space = [MaybeUninit::uninit(); READ_BYTES];
+        let mut buffer = ReadBuf::uninit(&mut space);
+        ready!(Pin::new(&mut self.stream).poll_read(cx, &mut buffer)).map_err(|_| Broken)?;
+        self.unread.extend_from_slice(buffer.filled());
+        Poll::Ready(Ok(buffer.filled().len()))
+    }
+}
+
 impl Drop for Shared {
     fn drop(&mut self) {
         OPEN.fetch_sub(1, Ordering::Relaxed);
@@ -75,7 +73,7 @@ impl Drop for Shared {
 }
 
 impl Wire {
-    pub fn new(stream: Stream) -> Self {
+    pub fn new(stream: Box<dyn Link>) -> Self {
         OPEN.fetch_add(1, Ordering::Relaxed);
         Self(Arc::new(Mutex::new(Shared {
             stream,
@@ -103,15 +101,19 @@ impl Wire {
     }
 
     /// Reads more into the unread bytes and returns how many, or 0 at the end.
-    ///
-    /// The buffer is on the stack, so that an idle connection holds none.
     pub fn poll_fill(&self, cx: &mut Context<'_>) -> Poll<Result<usize, Broken>> {
-        let mut space = [MaybeUninit::uninit(); READ_BYTES];
-        let mut buffer = ReadBuf::uninit(&mut space);
+        self.0.lock().poll_fill(cx)
+    }
+
+    /// Reads until at least `bytes` are unread. False if the connection ends first.
+    pub fn poll_fill_to(&self, cx: &mut Context<'_>, bytes: usize) -> Poll<bool> {
         let mut shared = self.0.lock();
-        ready!(Pin::new(&mut shared.stream).poll_read(cx, &mut buffer)).map_err(|_| Broken)?;
-        shared.unread.extend_from_slice(buffer.filled());
-        Poll::Ready(Ok(buffer.filled().len()))
+        while shared.unread.len() < bytes {
+            if !matches!(ready!(shared.poll_fill(cx)), Ok(1..)) {
+                return Poll::Ready(false);
+            }
+        }
+        Poll::Ready(true)
     }
 
     pub fn with_unread<T>(&self, look: impl FnOnce(&mut BytesMut) -> T) -> T {
@@ -204,7 +206,7 @@ impl Wire {
     }
 
     fn descriptor(&self) -> UniqueIDType {
-        self.0.lock().stream.id()
+        self.0.lock().stream.descriptor()
     }
 }
 
@@ -247,7 +249,8 @@ impl AsyncRead for Tap {
             ready!(Pin::new(&mut shared.stream).poll_read(cx, buffer))?;
         } else {
             let count = shared.unread.len().min(buffer.remaining());
-            buffer.put_slice(&shared.unread.split_to(count));
+            buffer.put_slice(&shared.unread[..count]);
+            shared.unread.advance(count);
         }
         if let Some(allowance) = &mut shared.head_allowance {
             *allowance = allowance.saturating_sub(buffer.filled().len() - before);

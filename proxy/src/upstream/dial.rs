@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use miette::{IntoDiagnostic, Result, ensure};
-use pingora_core::protocols::l4::stream::Stream as PlainStream;
 use pingora_core::protocols::tls::client::handshake;
 use pingora_core::protocols::{ALPN, Ssl};
 use rustls::sign::SingleCertAndKey;
@@ -15,8 +14,9 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
 
 use crate::config::address::{Host, Place, Scheme, Target};
+use crate::transport::link::{self, Socket};
 use crate::transport::tls;
-use crate::transport::wire::{self, Wire};
+use crate::transport::wire::Wire;
 
 /// Outlasts one lost SYN, which is sent again after a second.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
@@ -97,16 +97,16 @@ impl Dialer {
         let dial = async {
             let plain = connect(place).await.map_err(|error| error.to_string())?;
             let (Scheme::Https, Some(connectors)) = (target.scheme, &self.connectors) else {
-                return Ok((Wire::new(Box::new(plain)), speak == Speak::Http2));
+                return Ok((Wire::new(plain), speak == Speak::Http2));
             };
             let connector = match speak {
                 Speak::Http1 => connectors.load().http1_only.clone(),
                 Speak::Http2 | Speak::Either => connectors.load().any_version.clone(),
             };
-            let secured = handshake(&connector, &self.server_name(target), plain).await;
+            let secured = handshake(&connector, &self.server_name(target), plain.for_tls()).await;
             let secured = secured.map_err(|error| error.to_string())?;
             let is_http2 = secured.selected_alpn_proto() == Some(ALPN::H2);
-            Ok((Wire::new(Box::new(secured)), is_http2))
+            Ok((Wire::new(link::secured(Box::new(secured))), is_http2))
         };
         let timed = tokio::time::timeout(CONNECT_TIMEOUT, dial).await;
         timed.map_err(|_| format!("no connection within {CONNECT_TIMEOUT:?}"))?
@@ -123,14 +123,14 @@ impl Dialer {
     }
 }
 
-async fn connect(place: &Place) -> std::io::Result<PlainStream> {
+async fn connect(place: &Place) -> std::io::Result<Box<dyn Socket>> {
     Ok(match place {
         Place::Tcp(address) => {
             let stream = TcpStream::connect(address).await?;
-            wire::tune((&stream).into())?;
-            stream.into()
+            link::tune((&stream).into())?;
+            Box::new(stream)
         }
-        Place::Unix(path) => UnixStream::connect(path).await?.into(),
+        Place::Unix(path) => Box::new(UnixStream::connect(path).await?),
     })
 }
 

@@ -29,6 +29,8 @@ pub struct Http1Backend {
     method: Method,
     reused: bool,
     request_ended: bool,
+    /// The backend has sent something, or has closed.
+    has_news: bool,
     sent: Instant,
     /// How long the first head took.
     took: Option<Duration>,
@@ -71,6 +73,7 @@ impl Http1Backend {
             method,
             reused,
             request_ended: false,
+            has_news: false,
             sent,
             took: None,
         }
@@ -97,11 +100,11 @@ impl Backend for Http1Backend {
     fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<(&ResponseHeader, Body), NoHead>> {
         let session = self.session.as_mut().ok_or(NOT_HTTP1)?;
         let wire = self.writer.wire();
-        let has_nothing = wire.head_allowance() == Some(MAX_HEAD_BYTES);
-        if has_nothing && wire.with_unread(|unread| unread.is_empty()) {
+        if !self.has_news {
             // The parser allocates before it reads, so it is called only when there is news. It
             // meets the end of the stream itself.
-            let _ = ready!(wire.poll_fill(cx));
+            ready!(wire.poll_fill_to(cx, 1));
+            self.has_news = true;
         }
         if ready!(http1::poll_session(cx, session.read_response())).is_err() {
             if wire.head_allowance() != Some(MAX_HEAD_BYTES) {

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use http::{HeaderName, Method, Version, header};
+use http::{HeaderName, HeaderValue, Method, Version, header};
+use smallvec::SmallVec;
 use tidegate_policy::class::Class;
 use tidegate_policy::document::{Degrade, Policy};
 
@@ -57,17 +58,17 @@ impl Outbound<'_> {
 
     /// Every field but `Host`.
     pub fn emit_fields(&self, emit: Emit<'_>) {
-        self.emit_clients_fields(emit);
+        let forwarded = self.emit_clients_fields(emit);
         for (name, value) in self.degraded_fields() {
             emit(name.as_bytes(), value.as_bytes());
         }
         self.emit_framing(emit);
-        self.emit_forwarding(emit);
+        self.emit_forwarding(forwarded, emit);
         emit(b"Tidegate-Class", self.class.name().as_bytes());
         emit_brownout(self.brownout, emit);
     }
 
-    fn emit_clients_fields(&self, emit: Emit<'_>) {
+    fn emit_clients_fields(&self, emit: Emit<'_>) -> Forwarded {
         let head = &self.request.head;
         let spellings = head.case_header_iter().map(|(name, _)| name.as_slice());
         let is_kept = |name: &HeaderName| {
@@ -75,8 +76,11 @@ impl Outbound<'_> {
                 || name == "idempotency-key"
                 || self.policy.scope_headers().any(|scope| scope == name)
         };
-        let mut cookies = Vec::new();
+        let (mut cookies, mut forwarded) = (Vec::new(), Forwarded::default());
         for (name, spelling, value) in fields::end_to_end(&head.headers, spellings, is_kept) {
+            if self.origin.via_trusted_proxy {
+                forwarded.note(name, value);
+            }
             match (name.as_str(), self.grpc_timeout) {
                 ("host", _) => {}
                 // HTTP/2 sends each cookie as a field, and HTTP/1 servers read only one.
@@ -91,6 +95,7 @@ impl Outbound<'_> {
         if !cookies.is_empty() {
             emit(b"Cookie", &cookies.join(&b"; "[..]));
         }
+        forwarded
     }
 
     /// Many servers read `_` in a name as `-`, so both spellings count.
@@ -108,7 +113,7 @@ impl Outbound<'_> {
 
     fn emit_framing(&self, emit: Emit<'_>) {
         let head = &self.request.head;
-        if !head.headers.contains_key(header::CONTENT_LENGTH) && head.version == Version::HTTP_2 {
+        if head.version == Version::HTTP_2 && !head.headers.contains_key(header::CONTENT_LENGTH) {
             // HTTP/2 needs no length, and many HTTP/1 servers insist on one.
             let carries_body = [Method::POST, Method::PUT, Method::PATCH].contains(&head.method);
             match self.body {
@@ -128,29 +133,43 @@ impl Outbound<'_> {
         }
     }
 
-    fn emit_forwarding(&self, emit: Emit<'_>) {
-        let headers = &self.request.head.headers;
-        let origin = self.origin;
-        if origin.via_trusted_proxy && headers.contains_key(&fields::X_FORWARDED_FOR) {
-            let mut chain = Vec::with_capacity(128);
-            for hops in headers.get_all(&fields::X_FORWARDED_FOR) {
-                chain.extend_from_slice(hops.as_bytes());
-                chain.extend_from_slice(b", ");
-            }
-            chain.extend_from_slice(origin.peer_text.as_bytes());
-            emit(b"X-Forwarded-For", &chain);
-        } else {
-            emit(b"X-Forwarded-For", origin.peer_text.as_bytes());
-        }
-        let lacks = |name| !origin.via_trusted_proxy || !headers.contains_key(name);
-        if lacks(&fields::X_FORWARDED_PROTO) {
+    fn emit_forwarding(&self, mut forwarded: Forwarded, emit: Emit<'_>) {
+        let (origin, host) = (self.origin, self.request.host());
+        forwarded
+            .chain
+            .extend_from_slice(origin.peer_text.as_bytes());
+        emit(b"X-Forwarded-For", &forwarded.chain);
+        if !forwarded.has_proto {
             emit(
                 b"X-Forwarded-Proto",
                 if origin.tls { b"https" } else { b"http" },
             );
         }
-        if lacks(&fields::X_FORWARDED_HOST) && !self.request.host().is_empty() {
-            emit(b"X-Forwarded-Host", self.request.host());
+        if !forwarded.has_host && !host.is_empty() {
+            emit(b"X-Forwarded-Host", host);
+        }
+    }
+}
+
+/// What a trusted proxy has said of the client.
+#[derive(Default)]
+struct Forwarded {
+    /// The earlier hops, each followed by a comma.
+    chain: SmallVec<[u8; 64]>,
+    has_proto: bool,
+    has_host: bool,
+}
+
+impl Forwarded {
+    fn note(&mut self, name: &HeaderName, value: &HeaderValue) {
+        match name.as_str() {
+            "x-forwarded-for" => {
+                self.chain.extend_from_slice(value.as_bytes());
+                self.chain.extend_from_slice(b", ");
+            }
+            "x-forwarded-proto" => self.has_proto = true,
+            "x-forwarded-host" => self.has_host = true,
+            _ => {}
         }
     }
 }

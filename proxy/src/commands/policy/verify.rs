@@ -43,26 +43,21 @@ pub fn run(args: &Args) -> miette::Result<()> {
         Ok((signed.record.identity, signed.signer.id()))
     });
     match verdict {
-        Ok((
-            Identity {
+        Ok((identity, signer)) => {
+            let Identity {
                 service,
                 version,
                 digest,
-            },
-            signer,
-        )) if args.json => output::json(
-            &json!({ "verified": true, "service": service, "version": version, "digest": digest, "signer": signer }),
-        ),
-        Ok((
-            Identity {
-                service,
-                version,
-                digest,
-            },
-            signer,
-        )) => output::line(format_args!(
-            "Verified: {service} version {version}, signed by key {signer}, {digest}"
-        )),
+            } = identity;
+            if args.json {
+                return output::json(
+                    &json!({ "verified": true, "service": service, "version": version, "digest": digest, "signer": signer }),
+                );
+            }
+            output::line(format_args!(
+                "Verified: {service} version {version}, signed by key {signer}, {digest}"
+            ))
+        }
         Err(Rejection::Invalid(faults)) if !args.json => Err(file.report(&faults)),
         Err(rejection) => {
             if args.json {

@@ -4,6 +4,9 @@
 //! and the connections that matter least are closed: see [`Worth`]. Among equals, those of the
 //! network that has the most go first, and then the oldest.
 
+mod member;
+mod status;
+
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -12,14 +15,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidegate_policy::class::Class;
-use tidegate_policy::scope::network;
-use tokio::sync::Notify;
 use tokio::time::Instant;
 
+pub use self::member::Member;
+use self::status::{Activity, Status, Worth};
 use crate::transport::wire::open_descriptors;
-
-/// A new connection has this long to show what it is for, before it counts as idle.
-const FRESH: Duration = Duration::from_secs(1);
 
 /// One pass over the roster closes up to this fraction of it, so that passes stay rare.
 const BATCH_DIVISOR: usize = 128;
@@ -41,7 +41,7 @@ pub struct Roster {
 #[derive(Default)]
 struct Inner {
     next_id: u64,
-    entries: HashMap<u64, Entry>,
+    entries: foldhash::HashMap<u64, Entry>,
     networks: HashMap<IpAddr, usize>,
     handshakes: usize,
     /// The policy's hard limits on connections and on descriptors.
@@ -53,56 +53,6 @@ struct Entry {
     network: Option<IpAddr>,
     in_handshake: bool,
     status: Arc<Status>,
-}
-
-struct Status {
-    activity: Mutex<Activity>,
-    dismissed: Notify,
-}
-
-#[derive(Clone, Copy)]
-struct Activity {
-    /// Requests that are being read or answered.
-    open: u32,
-    /// Those among them that have reached the gate.
-    at_work: u32,
-    /// The highest class at work, or the latest that was.
-    class: Option<Class>,
-    since: Instant,
-    /// It says goodbye by itself when the gate stops.
-    closes_itself: bool,
-}
-
-/// Least first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Worth {
-    /// Idle, or still sending its head or a small body.
-    Idle,
-    Sheddable(Reverse<Class>),
-    Fresh,
-    IdleAfterProtected,
-    Ordinary(Reverse<Class>),
-    /// Its request is probably in the kernel's buffer already.
-    JustAccepted,
-    Protected,
-}
-
-impl Activity {
-    fn is_idle_for(&self, quiet: Duration) -> bool {
-        self.open == 0 && self.since.elapsed() >= quiet
-    }
-
-    fn worth(&self, now: Instant) -> Worth {
-        match (self.at_work > 0, self.class) {
-            (true, Some(class)) if class.is_protected() => Worth::Protected,
-            (true, Some(class)) if class > Class::Interactive => Worth::Sheddable(Reverse(class)),
-            (true, Some(class)) => Worth::Ordinary(Reverse(class)),
-            (_, Some(class)) if class.is_protected() => Worth::IdleAfterProtected,
-            (_, None) if now - self.since < FRESH / 50 => Worth::JustAccepted,
-            _ if now - self.since < FRESH => Worth::Fresh,
-            _ => Worth::Idle,
-        }
-    }
 }
 
 impl Roster {
@@ -126,17 +76,7 @@ impl Roster {
         if is_full && !inner.make_room("connections", |_| true) {
             return None;
         }
-        let activity = Activity {
-            open: 0,
-            at_work: 0,
-            class: None,
-            since: Instant::now(),
-            closes_itself: false,
-        };
-        let status = Arc::new(Status {
-            activity: Mutex::new(activity),
-            dismissed: Notify::new(),
-        });
+        let status = Arc::<Status>::default();
         let id = inner.next_id;
         inner.next_id += 1;
         inner.entries.insert(
@@ -183,7 +123,7 @@ impl Roster {
     fn dismiss_if(&self, is_unwanted: impl Fn(&Activity) -> bool) {
         for entry in self.inner.lock().entries.values() {
             if is_unwanted(&entry.status.activity.lock()) {
-                entry.status.dismissed.notify_one();
+                entry.status.dismiss();
             }
         }
     }
@@ -220,7 +160,7 @@ impl Inner {
         }
         for (.., id) in &ranked {
             if let Some(entry) = self.remove(*id) {
-                entry.status.dismissed.notify_one();
+                entry.status.dismiss();
             }
         }
         metrics::counter!("tidegate_connections_closed_total", "limit" => limit)
@@ -243,101 +183,9 @@ impl Inner {
     }
 }
 
-/// A connection's place on the roster, given up on drop.
-pub struct Member {
-    roster: Arc<Roster>,
-    id: u64,
-    status: Arc<Status>,
-}
-
-impl Member {
-    /// Counts the connection against its client's network. False if that has no room.
-    pub fn join_network(&self, client: IpAddr) -> bool {
-        let (network, inner) = (network(client), &mut *self.roster.inner.lock());
-        let is_full = inner
-            .networks
-            .get(&network)
-            .is_some_and(|count| *count >= self.roster.bounds.per_network);
-        if is_full && !inner.make_room("per_network", |entry| entry.network == Some(network)) {
-            return false;
-        }
-        if let Some(entry) = inner.entries.get_mut(&self.id) {
-            entry.network = Some(network);
-            *inner.networks.entry(network).or_default() += 1;
-        }
-        true
-    }
-
-    pub fn set_handshaking(&self, in_handshake: bool) {
-        let inner = &mut *self.roster.inner.lock();
-        if in_handshake && inner.handshakes >= self.roster.bounds.handshakes {
-            inner.make_room("handshakes", |entry| entry.in_handshake);
-        }
-        if let Some(entry) = inner.entries.get_mut(&self.id) {
-            inner.handshakes =
-                inner.handshakes + usize::from(in_handshake) - usize::from(entry.in_handshake);
-            entry.in_handshake = in_handshake;
-        }
-    }
-
-    /// Exempts the connection from [`Roster::dismiss_idle`].
-    pub fn closes_itself(&self) {
-        self.status.activity.lock().closes_itself = true;
-    }
-
-    /// Completes when the roster wants the connection closed.
-    pub async fn dismissed(&self) {
-        self.status.dismissed.notified().await;
-    }
-
-    /// Marks a request as begun, until the guard is dropped.
-    pub fn open_request(&self) -> impl Drop {
-        self.status.activity.lock().open += 1;
-        Guard(&self.status, |activity| {
-            activity.open -= 1;
-            activity.since = Instant::now();
-        })
-    }
-
-    /// Marks a request as having reached the gate, until the guard is dropped.
-    pub fn at_work(&self, class: Class, now: Instant) -> impl Drop {
-        let mut activity = self.status.activity.lock();
-        let highest = activity
-            .class
-            .filter(|_| activity.at_work > 0)
-            .map_or(class, |other| other.min(class));
-        *activity = Activity {
-            at_work: activity.at_work + 1,
-            class: Some(highest),
-            since: now,
-            ..*activity
-        };
-        Guard(&self.status, |activity| activity.at_work -= 1)
-    }
-
-    /// When the connection last had a request, unless it has one now.
-    pub fn idle_since(&self) -> Option<Instant> {
-        let activity = self.status.activity.lock();
-        (activity.open == 0).then_some(activity.since)
-    }
-}
-
-impl Drop for Member {
-    fn drop(&mut self) {
-        self.roster.inner.lock().remove(self.id);
-    }
-}
-
-struct Guard<'a>(&'a Status, fn(&mut Activity));
-
-impl Drop for Guard<'_> {
-    fn drop(&mut self) {
-        (self.1)(&mut self.0.activity.lock());
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use super::status::FRESH;
     use super::*;
 
     fn roster(connections: usize, per_network: usize) -> Arc<Roster> {

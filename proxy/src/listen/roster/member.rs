@@ -1,0 +1,114 @@
+//! How a connection tells the roster what it is doing.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use tidegate_policy::class::Class;
+use tidegate_policy::scope::network;
+use tokio::time::Instant;
+
+use super::Roster;
+use super::status::{Activity, Hold, Status};
+use crate::transport::wire::Wire;
+
+/// A connection's place on the roster, given up on drop.
+pub struct Member {
+    pub(super) roster: Arc<Roster>,
+    pub(super) id: u64,
+    pub(super) status: Arc<Status>,
+}
+
+impl Member {
+    /// Counts the connection against its client's network. False if that has no room.
+    pub fn join_network(&self, client: IpAddr) -> bool {
+        let (network, inner) = (network(client), &mut *self.roster.inner.lock());
+        let is_full = inner
+            .networks
+            .get(&network)
+            .is_some_and(|count| *count >= self.roster.bounds.per_network);
+        if is_full && !inner.make_room("per_network", |entry| entry.network == Some(network)) {
+            return false;
+        }
+        if let Some(entry) = inner.entries.get_mut(&self.id) {
+            entry.network = Some(network);
+            *inner.networks.entry(network).or_default() += 1;
+        }
+        true
+    }
+
+    pub fn set_handshaking(&self, in_handshake: bool) {
+        let inner = &mut *self.roster.inner.lock();
+        if in_handshake && inner.handshakes >= self.roster.bounds.handshakes {
+            inner.make_room("handshakes", |entry| entry.in_handshake);
+        }
+        if let Some(entry) = inner.entries.get_mut(&self.id) {
+            inner.handshakes =
+                inner.handshakes + usize::from(in_handshake) - usize::from(entry.in_handshake);
+            entry.in_handshake = in_handshake;
+        }
+    }
+
+    /// Exempts the connection from [`Roster::dismiss_idle`].
+    pub fn closes_itself(&self) {
+        self.status.activity.lock().closes_itself = true;
+    }
+
+    /// Completes when the roster wants the connection closed.
+    pub async fn dismissed(&self) {
+        self.status.dismissed.notified().await;
+    }
+
+    /// From now on a dismissal looks like the client leaving, so that a seat still lasts until the
+    /// backend is done.
+    pub fn sever_on_dismissal(&self, wire: Wire) {
+        match &mut *self.status.connection.lock() {
+            Hold::Dismissed => wire.sever(),
+            hold => *hold = Hold::Wire(wire),
+        }
+    }
+
+    /// Marks a request as begun, until the guard is dropped.
+    pub fn open_request(&self) -> impl Drop {
+        self.status.activity.lock().open += 1;
+        Guard(&self.status, |activity| {
+            activity.open -= 1;
+            activity.since = Instant::now();
+        })
+    }
+
+    /// Marks a request as having reached the gate, until the guard is dropped.
+    pub fn at_work(&self, class: Class, now: Instant) -> impl Drop {
+        let mut activity = self.status.activity.lock();
+        let highest = activity
+            .class
+            .filter(|_| activity.at_work > 0)
+            .map_or(class, |other| other.min(class));
+        *activity = Activity {
+            at_work: activity.at_work + 1,
+            class: Some(highest),
+            since: now,
+            ..*activity
+        };
+        Guard(&self.status, |activity| activity.at_work -= 1)
+    }
+
+    /// When the connection last had a request, unless it has one now.
+    pub fn idle_since(&self) -> Option<Instant> {
+        let activity = self.status.activity.lock();
+        (activity.open == 0).then_some(activity.since)
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.roster.inner.lock().remove(self.id);
+    }
+}
+
+struct Guard<'a>(&'a Status, fn(&mut Activity));
+
+impl Drop for Guard<'_> {
+    fn drop(&mut self) {
+        (self.1)(&mut self.0.activity.lock());
+    }
+}
