@@ -25,6 +25,8 @@ enum Command {
     Run(commands::run::Args),
     /// Measure CPU, memory and latency beside the peers (Linux, two cores, wrk, h2load)
     Cpu(commands::cpu::Args),
+    /// Time a reload and each command, on small and large inputs
+    Waits(cost::Method),
     /// Serve a scenario's backend until interrupted
     Origin(commands::origin::Args),
     /// Send a scenario's traffic to a server on this machine
@@ -47,6 +49,7 @@ fn run(command: Command) -> Result<()> {
         Command::Demo(programs) => commands::demo::run(&programs),
         Command::Run(args) => commands::run::run(&args),
         Command::Cpu(args) => commands::cpu::run(&args),
+        Command::Waits(method) => commands::waits::run(&method),
         Command::Origin(args) => commands::origin::run(&args),
         Command::Drive(args) => commands::drive::run(&args),
     }

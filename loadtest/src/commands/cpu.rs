@@ -15,8 +15,8 @@ pub struct Args {
     /// What to measure [default: everything]
     #[arg(value_parser = PossibleValuesParser::new(CASES.iter().map(|case| case.name).chain([LATENCY])))]
     cases: Vec<String>,
-    /// The peers to measure beside Tidegate
-    #[arg(long, value_delimiter = ',', default_value = "nginx,haproxy,envoy")]
+    /// The peers to measure beside Tidegate, or none
+    #[arg(long, num_args = 0..=1, value_delimiter = ',', default_value = "nginx,haproxy,envoy")]
     peers: Vec<Proxy>,
     #[command(flatten)]
     method: Method,

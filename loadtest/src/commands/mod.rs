@@ -5,6 +5,7 @@ pub mod demo;
 pub mod drive;
 pub mod origin;
 pub mod run;
+pub mod waits;
 
 use std::fs::File;
 use std::io::Read;

@@ -68,6 +68,10 @@ const FULL: Shape = Shape {
 
 pub const CASES: &[Case] = &[
     HTTP1,
+    Case {
+        path: "/shop/Caf%C3%A9/items/7?page=2&sort=price",
+        ..case("browser", PLAIN, Load::Wrk("-c 32 -s browser.lua"))
+    },
     case("http2", HTTP2, Load::H2load("-c 4 -m 8 -n 30000")),
     case("tls", TLS, HTTP1.load),
     case("tls-handshakes", TLS, Load::Handshakes),
@@ -135,6 +139,17 @@ pub const CASES: &[Case] = &[
             Load::Wrk("-c 32 -s token.lua"),
         )
     },
+    Case {
+        peers: &[],
+        ..case(
+            "deferral",
+            Shape {
+                defer: true,
+                ..PLAIN
+            },
+            Load::H2load("--h1 -c 32 -n 3000 -d 1KiB"),
+        )
+    },
     case("100000-tenants", PLAIN, Load::Wrk("-c 32 -s tenants.lua")),
     Case {
         peers: &[Nginx],
@@ -162,6 +177,11 @@ pub const CASES: &[Case] = &[
 ];
 
 impl Case {
+    /// The plainest case, with this many more routes.
+    pub(super) fn with_routes(routes: u32) -> Self {
+        case("routes", Shape { routes, ..PLAIN }, HTTP1.load)
+    }
+
     /// Classes, tenants and a quota that is never spent.
     pub(super) fn policy(&self, files: &Path) -> Result<String> {
         let mut routes = String::from("routes:\n");
@@ -175,10 +195,20 @@ impl Case {
             routes
                 .push_str("  - {name: items, match: {prefix: /items}, tokens: {accept: signed}}\n");
         }
+        if self.shape.defer {
+            routes.push_str("  - {name: items, match: {prefix: /items}, defer: true}\n");
+        }
+        if self.shape.closed == Some(true) {
+            routes
+                .push_str("  - {name: closed, match: {prefix: /closed}, require_scope: tenant}\n");
+        }
         let mut policy = DEFAULT_POLICY.replace("routes:\n", &routes);
         policy.push_str("quotas: [{scope: tenant, rate: 1000000/s}]\n");
         if self.shape.full {
             policy.push_str("capacity: {concurrency: 1, queue: {items: 1}}\n");
+        }
+        if self.shape.defer {
+            policy.push_str("deferral: {items: 1000000, bytes: 4GiB, scope_share: 100%}\n");
         }
         if self.shape.jwt {
             policy = policy.replace(

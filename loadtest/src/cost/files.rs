@@ -33,6 +33,33 @@ function request()
 end
 "#;
 
+/// For wrk: an anonymous visitor's request for a page, by way of a load balancer.
+const BROWSER: &str = r#"wrk.headers = {
+  ["User-Agent"] = "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0",
+  ["Accept"] = "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8",
+  ["Accept-Language"] = "en-GB,en;q=0.5",
+  ["Accept-Encoding"] = "gzip, deflate, br, zstd",
+  ["Referer"] = "https://shop.example/shop/items?page=1",
+  ["Cookie"] = "theme=dark; consent=1; session=" .. string.rep("0123456789abcdef", 16),
+  ["Upgrade-Insecure-Requests"] = "1",
+  ["Sec-Fetch-Dest"] = "document",
+  ["Sec-Fetch-Mode"] = "navigate",
+  ["Sec-Fetch-Site"] = "same-origin",
+  ["Priority"] = "u=0, i",
+  ["X-Forwarded-For"] = "192.0.2.7",
+  ["X-Forwarded-Proto"] = "https",
+}
+"#;
+
+const BLIND_POLICY: &str = "service: shop
+version: 1
+tokens:
+  blind:
+    issuer: issuer.example.com
+    epochs: [{class: interactive, from: 2020-01-01T00:00:00Z, until: 2100-01-01T00:00:00Z, key: KEY}]
+routes: [{name: send, match: {prefix: /send}, tokens: {accept: blind}}]
+";
+
 pub struct Files(TempDir);
 
 impl Files {
@@ -43,6 +70,7 @@ impl Files {
             File::create(file(name))?.set_len(bytes)?;
         }
         fs::write(file("tenants.lua"), TENANTS)?;
+        fs::write(file("browser.lua"), BROWSER)?;
         // An uncompressed gRPC message of two bytes.
         fs::write(file("call"), [0, 0, 0, 0, 2, 8, 1])?;
         let certificate = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 \
@@ -86,6 +114,9 @@ impl Files {
         let tidegate = std::path::absolute(&programs.tidegate)?;
         self.run(&tidegate, "key generate --out token.pem")?;
         let issue = "token issue --key token.pem --service shop --class interactive --units 100000000 --ttl 1h";
+        let key = self.run(&tidegate, "token issuer-key --out issuer.pem")?;
+        let blind = BLIND_POLICY.replace("KEY", key.trim());
+        fs::write(self.path().join("blind.yaml"), blind)?;
         self.script(
             "token.lua",
             "Tidegate-Token",

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::cases::HTTP1;
 use super::load::h2load;
-use super::{Case, Files, Method, spread};
-use crate::launch::{Proxy, Setup, start_instant};
+use super::{Files, Method, Stage, spread};
+use crate::launch::Proxy;
 
 const CONNECTIONS: u64 = 32;
 
@@ -20,26 +20,18 @@ pub struct Latencies {
 }
 
 pub fn measure(method: &Method, proxies: &[Proxy], files: &Files) -> Result<Latencies> {
+    let stage = Stage::new(method, HTTP1, files)?;
     let files = files.path();
-    let origin = start_instant(&method.programs, HTTP1.shape, files)?;
-    origin.pin(method.load_core)?;
-    let setup = Setup {
-        programs: &method.programs,
-        upstream: origin.address,
-        policy: &HTTP1.policy(files)?,
-        limits: None,
-        shape: HTTP1.shape,
-        files,
-    };
     let start = |proxy: Proxy| {
-        let process = proxy.start(&setup)?;
+        let process = proxy.start(&stage.setup())?;
         process.pin(method.proxy_core)?;
-        let top_rate = Case::top_rate(process.address, method.load_core, files)?;
+        // It sends for a second.
+        let top_rate = HTTP1.send(process.address, method.load_core, files)?;
         anyhow::Ok((process, top_rate))
     };
     let rate = start(Proxy::Nginx)?.1 / 2;
 
-    let (mut processes, mut targets) = (Vec::new(), vec![(None, origin.address, Vec::new())]);
+    let (mut processes, mut targets) = (Vec::new(), vec![(None, stage.origin.address, Vec::new())]);
     for &proxy in proxies {
         let (process, _) = start(proxy)?;
         targets.push((Some(proxy), process.address, Vec::new()));

@@ -64,16 +64,17 @@ impl Case {
         if shape.tls || shape.http2 || shape.full || shape.tunnel {
             return Ok(None);
         }
-        let mut socket = TcpStream::connect(proxy.address)?;
-        socket.write_all(b"GET / HTTP/1.1\r\nHost: shop\r\n\r\n")?;
-        socket.read_exact(&mut [0])?;
+        status(proxy.address, "/")?;
         Ok(Some(proxy.began.elapsed().as_secs_f64() * 1e3))
     }
+}
 
-    /// Requests a second that the proxy carries at most.
-    pub(super) fn top_rate(to: SocketAddr, core: u32, files: &Path) -> Result<u64> {
-        super::cases::HTTP1.send(to, core, files)
-    }
+/// Of a GET on a new connection.
+pub(super) fn status(to: SocketAddr, path: &str) -> Result<u16> {
+    let (mut socket, mut line) = (TcpStream::connect(to)?, [0; "HTTP/1.1 200".len()]);
+    socket.write_all(format!("GET {path} HTTP/1.1\r\nHost: shop\r\n\r\n").as_bytes())?;
+    socket.read_exact(&mut line)?;
+    Ok(str::from_utf8(&line[line.len() - 3..])?.parse()?)
 }
 
 pub(super) fn h2load(flags: &str, core: u32, files: &Path) -> Result<String> {

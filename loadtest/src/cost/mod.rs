@@ -1,21 +1,24 @@
 //! What each way through a proxy costs it, beside the peers.
 
 mod cases;
+pub mod commands;
 mod files;
 pub mod latency;
 mod load;
+pub mod reload;
+mod stage;
 mod tunnel;
 mod usage;
 
-use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 
 use anyhow::{Context, Result};
 
 pub use self::cases::{CASES, Case};
 pub use self::files::Files;
+use self::stage::Stage;
 use self::usage::Usage;
-use crate::launch::{Process, Programs, Proxy, Setup, start_instant};
+use crate::launch::{Process, Programs, Proxy};
 
 /// How every case is measured.
 #[derive(clap::Args)]
@@ -46,29 +49,11 @@ pub struct Cost {
 
 impl Method {
     pub fn measure(&self, case: &Case, proxies: &[Proxy], files: &Files) -> Result<Vec<Cost>> {
+        let stage = Stage::new(self, *case, files)?;
         let files = files.path();
-        // A backend that never answers keeps the one seat taken.
-        let silent = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let origin = start_instant(&self.programs, case.shape, files)?;
-        origin.pin(self.load_core)?;
-        let upstream = match case.shape {
-            shape if shape.full => silent.local_addr()?,
-            shape if shape.tunnel => tunnel::start_echo(self.load_core)?,
-            _ => origin.address,
-        };
-        let policy = case.policy(files)?;
-        let setup = Setup {
-            programs: &self.programs,
-            upstream,
-            policy: &policy,
-            limits: None,
-            shape: case.shape,
-            files,
-        };
-
         let mut running = Vec::new();
         for &proxy in proxies {
-            let process = proxy.start(&setup)?;
+            let process = proxy.start(&stage.setup())?;
             let start_millis = case.first_reply(&process)?;
             if case.shape.threads == 1 {
                 process.pin(self.proxy_core)?;

@@ -4,6 +4,6 @@ mod process;
 mod proxy;
 mod server;
 
-pub use process::{Process, output};
+pub use process::{Process, free_address, output};
 pub use proxy::{Limits, Programs, Proxy, Setup, Shape};
 pub use server::{Server, start_instant};

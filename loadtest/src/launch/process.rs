@@ -64,6 +64,15 @@ impl Process {
         self.child.id()
     }
 
+    /// Its scratch folder, which lasts as long as it does.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
     /// Keeps all of its threads on one core.
     pub fn pin(&self, core: u32) -> Result<()> {
         let (core, id) = (core.to_string(), self.id().to_string());
@@ -85,14 +94,17 @@ impl Process {
 }
 
 impl Drop for Process {
-    /// Interrupts first, so that a server with worker processes takes them along.
+    /// Interrupts first, so that a server with worker processes takes them along. A second
+    /// interrupt makes Tidegate stop waiting for its requests.
     fn drop(&mut self) {
-        if self.check_alive().is_ok() {
-            let _ = kill_process(Pid::from_child(&self.child), Signal::INT);
-        }
-        let began = Instant::now();
-        while self.check_alive().is_ok() && began.elapsed() < STOP_TIME {
-            sleep(POLL);
+        for _ in 0..2 {
+            if self.check_alive().is_ok() {
+                let _ = self.signal(Signal::INT);
+            }
+            let began = Instant::now();
+            while self.check_alive().is_ok() && began.elapsed() < STOP_TIME {
+                sleep(POLL);
+            }
         }
         let _ = self.child.kill();
         let _ = self.child.wait();
@@ -113,7 +125,7 @@ pub fn output(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-pub(super) fn free_address() -> Result<SocketAddr> {
+pub fn free_address() -> Result<SocketAddr> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?)
 }
 

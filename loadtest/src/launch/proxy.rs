@@ -11,7 +11,7 @@ use minijinja::{Environment, UndefinedBehavior, Value, context};
 use serde::Serialize;
 use tidegate_sim::scenario::Scenario;
 
-use super::process::{Process, free_address, output};
+use super::process::{Process, output};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -60,6 +60,10 @@ pub struct Shape {
     pub large: bool,
     /// There is room for one request, and the rest are refused.
     pub full: bool,
+    /// There is no backend, and requests are stored for it.
+    pub defer: bool,
+    /// For a proxy that will be reloaded: whether one more route, `/closed`, answers 401.
+    pub closed: Option<bool>,
     /// Requests carry a JWT, or an admission token.
     pub jwt: bool,
     pub token: bool,
@@ -76,6 +80,8 @@ impl Shape {
         tunnel: false,
         large: false,
         full: false,
+        defer: false,
+        closed: None,
         jwt: false,
         token: false,
         routes: 0,
@@ -122,6 +128,11 @@ impl Proxy {
     }
 
     pub fn start(self, setup: &Setup) -> Result<Process> {
+        Process::start(|folder, listen| self.configure(setup, folder, listen))
+    }
+
+    /// Writes its configuration to `folder`, over any earlier one, and returns what starts it.
+    pub fn configure(self, setup: &Setup, folder: &Path, listen: SocketAddr) -> Result<Command> {
         let programs = setup.programs;
         let values = context! {
             upstream_port => setup.upstream.port(),
@@ -131,9 +142,7 @@ impl Proxy {
         };
         let threads = setup.shape.threads.to_string();
         let (program, template, flags): (_, _, &[_]) = match self {
-            Self::Tidegate => {
-                return Process::start(|folder, listen| tidegate(setup, folder, listen));
-            }
+            Self::Tidegate => return tidegate(setup, folder, listen),
             Self::Nginx => (
                 &programs.nginx,
                 include_str!("../../peers/nginx.conf"),
@@ -157,45 +166,50 @@ impl Proxy {
                 ],
             ),
         };
-        start_configured(program, flags, template, values)
+        configured(program, flags, template, values, folder, listen)
     }
 }
 
-/// Starts a program whose last argument is a configuration file, made from `template`.
-pub(super) fn start_configured(
+/// A program whose last argument is a configuration file, made from `template`.
+pub(super) fn configured(
     program: &Path,
     flags: &[&str],
     template: &str,
     values: Value,
-) -> Result<Process> {
+    folder: &Path,
+    listen: SocketAddr,
+) -> Result<Command> {
     let mut templates = Environment::new();
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
     templates.set_keep_trailing_newline(true);
     templates.add_filter("ceil", |number: f64| number.ceil() as u64);
-    Process::start(|folder, listen| {
-        // Only Envoy cares for the extension.
-        let file = folder.join("configuration.yaml");
-        let values = context! {folder, port => listen.port(), ..values};
-        fs::write(&file, templates.render_str(template, values)?)?;
-        let mut command = Command::new(program);
-        command.args(flags).arg(file);
-        Ok(command)
-    })
+    // Only Envoy cares for the extension.
+    let file = folder.join("configuration.yaml");
+    let values = context! {folder, port => listen.port(), ..values};
+    fs::write(&file, templates.render_str(template, values)?)?;
+    let mut command = Command::new(program);
+    command.args(flags).arg(file);
+    Ok(command)
 }
 
 /// Signs the policy with a new key, as an operator would.
 fn tidegate(setup: &Setup, folder: &Path, listen: SocketAddr) -> Result<Command> {
     let tidegate = || Command::new(&setup.programs.tidegate);
     let (key, policy) = (folder.join("key.pem"), folder.join("policy.yaml"));
-    fs::write(&policy, setup.policy)?;
-    output(tidegate().args(["key", "generate", "--out"]).arg(&key))?;
+    if !key.exists() {
+        output(tidegate().args(["key", "generate", "--out"]).arg(&key))?;
+    }
+    // A gate that is running must not meet it unsigned.
+    let draft = folder.join("draft.yaml");
+    fs::write(&draft, setup.policy)?;
     output(
         tidegate()
             .args(["policy", "sign"])
-            .arg(&policy)
+            .arg(&draft)
             .arg("--key")
             .arg(&key),
     )?;
+    fs::rename(draft, &policy)?;
 
     let mut command = tidegate();
     // The driver stands for a load balancer, and reports each client in X-Forwarded-For.
@@ -214,7 +228,8 @@ fn tidegate(setup: &Setup, folder: &Path, listen: SocketAddr) -> Result<Command>
     }
     let scheme = if setup.shape.grpc { "h2c" } else { "http" };
     command.arg("--listen").arg(listen.to_string());
-    command.arg("--admin").arg(free_address()?.to_string());
+    command.arg(format!("--admin=unix:{}/admin", folder.display()));
+    command.arg("--control").arg(folder.join("control"));
     command
         .arg("--upstream")
         .arg(format!("{scheme}://{}", setup.upstream));

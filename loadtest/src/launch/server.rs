@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 use clap::ValueEnum;
 
-use super::proxy::start_configured;
+use super::proxy::configured;
 use super::{Process, Programs, Shape};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -57,10 +57,8 @@ impl Server {
 /// An origin that answers at once.
 pub fn start_instant(programs: &Programs, shape: Shape, files: &Path) -> Result<Process> {
     let template = include_str!("../../servers/instant.conf");
-    start_configured(
-        &programs.nginx,
-        &["-c"],
-        template,
-        minijinja::context! {shape, files},
-    )
+    let values = minijinja::context! {shape, files};
+    Process::start(|folder, listen| {
+        configured(&programs.nginx, &["-c"], template, values, folder, listen)
+    })
 }
