@@ -39,8 +39,13 @@ pub fn give(status: &Status) -> Vec<String> {
                 "The sensor of the budget {name} gives no reading, which counts as pressure. Mend it: the log has the cause."
             ));
         } else if budget.used >= budget.soft {
+            let limit = if budget.used >= budget.hard {
+                "at its hard"
+            } else {
+                "past its soft"
+            };
             advice.push(format!(
-                "The budget {name} is past its soft limit. Free or add {}; more seats will not help.",
+                "The budget {name} is {limit} limit. Free or add {}; more seats will not help.",
                 budget.resource
             ));
         }

@@ -150,11 +150,12 @@ fn simulate(scenario: &Scenario, policy: &str, seed: u64) -> miette::Result<Resu
 
 fn print(scenario: &Scenario, results: &Results) -> miette::Result<()> {
     let about = scenario.about.replace(char::is_control, " ");
+    let colon = if about.is_empty() { "" } else { ": " };
     let Report {
         score, early, late, ..
     } = &results.report;
     output::line(format_args!(
-        "{}: {about}\n\n{}\n",
+        "{}{colon}{about}\n\n{}\n",
         scenario.name,
         table(&results.rows)
     ))?;

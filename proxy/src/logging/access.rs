@@ -44,6 +44,8 @@ pub enum Decision {
     Deferred,
     /// Answered with the route's fixed response.
     Degraded,
+    /// It took, renewed or released a lease.
+    Lease,
     /// Its client left before a decision.
     Abandoned,
     /// It was malformed or too slow, or there was no backend to admit it to.

@@ -57,6 +57,7 @@ impl<C: Client> Life<'_, C> {
             }
             (&Method::DELETE, Some(id)) => {
                 (engine.release_lease(named(id)?).then_some(())).ok_or(Problem::UnknownLease)?;
+                self.meters.leased(StatusCode::NO_CONTENT);
                 client::respond(
                     self.client,
                     StatusCode::NO_CONTENT,
@@ -110,6 +111,7 @@ impl<C: Client> Life<'_, C> {
     }
 
     fn describe(&mut self, status: StatusCode, id: LeaseId, granted: Granted) {
+        self.meters.leased(status);
         let url = format!("{PATH}/{id}");
         let page = json!({
             "id": id,

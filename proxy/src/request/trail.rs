@@ -62,6 +62,10 @@ impl<'a> Trail<'a> {
         self.meters.counts.lock().deferred += 1;
     }
 
+    pub fn leased(&mut self, status: StatusCode) {
+        (self.decision, self.status) = (Some(Decision::Lease), Some(status));
+    }
+
     pub fn left_queue(&mut self) {
         self.decision = Some(Decision::Abandoned);
         self.meters.counts.lock().abandoned += 1;

@@ -41,6 +41,8 @@ async fn a_sensor_takes_the_gate_to_critical_and_back_by_way_of_recovering() {
     gate.until_status("/state", "critical").await;
     assert_eq!(statuses(&gate).await, [200, 503, 503]);
     assert_eq!(gate.status().await["constrained"], "memory");
+    let advice = gate.status().await["advice"].to_string();
+    assert!(advice.contains("memory is at its hard limit"), "{advice}");
     assert_eq!(
         gate.metric("tidegate_refusals_total", &[r#"resource="memory""#])
             .await,

@@ -29,7 +29,9 @@ async fn the_access_log_has_one_line_for_each_ending_and_nothing_that_a_client_s
     let file = folder.path().join("access.jsonl");
     let policy = "capacity: {concurrency: 1}
 scopes: {tenant: {header: X-Tenant, from: [127.0.0.0/8]}}
+pools: {jobs: {concurrency: 1, leases: {seats: 1, from: 127.0.0.0/8}}}
 routes:
+  - {name: job, match: {prefix: /job}, pool: jobs}
   - {name: brief, match: {prefix: /brief}, max_wait: 10ms}
   - {name: tips, match: {prefix: /tips}, max_wait: 10ms, degrade: {level: 1, respond: {status: 204}}}
   - {name: outbox, match: {prefix: /outbox, methods: [POST]}, max_wait: 10ms, defer: true}
@@ -38,6 +40,11 @@ routes:
     let gate = Gate::with_policy(&origin.address, policy, &flags).await;
     let secrets = [("X-Tenant", "canary"), ("Authorization", "Bearer canary")];
 
+    let lease = gate
+        .send("POST /.tidegate/leases?pool=jobs", &secrets)
+        .await;
+    gate.send(&format!("DELETE {}", lease.header("location")), &secrets)
+        .await;
     let held = gate.spawn("GET /patient/canary/hold?canary", &secrets);
     origin.until_held(1).await;
     gate.send("GET /brief/canary", &secrets).await;
@@ -52,7 +59,7 @@ routes:
     origin.release();
     held.await.unwrap();
 
-    let mut lines = lines(&file, 7).await;
+    let mut lines = lines(&file, 9).await;
     for line in &mut lines {
         let fields = line.as_object_mut().unwrap();
         assert!(
@@ -75,6 +82,8 @@ routes:
     }
     let mut expected = [
         json!({"route": "brief", "decision": "refused", "status": 503, "code": "capacity_unavailable", "resource": "seats"}),
+        json!({"route": "default", "decision": "lease", "status": 201}),
+        json!({"route": "default", "decision": "lease", "status": 204}),
         json!({"route": "tips", "decision": "degraded", "status": 204}),
         json!({"route": "(none)", "decision": "failed", "status": 400, "code": "malformed_request"}),
         json!({"route": "patient", "decision": "abandoned"}),
@@ -82,7 +91,7 @@ routes:
         json!({"route": "patient", "decision": "admitted", "status": 200}),
         json!({"route": "outbox", "decision": "admitted", "status": 200, "replay": true}),
     ];
-    let order = |line: &Value| format!("{}{}", line["route"], line["decision"]);
+    let order = |line: &Value| format!("{}{}{}", line["route"], line["decision"], line["status"]);
     lines.sort_by_key(order);
     expected.sort_by_key(order);
     assert_eq!(lines, expected);
