@@ -1,9 +1,12 @@
 //! One request's way through the engine, as each of 100,000 flows takes its turn.
 
+use std::collections::VecDeque;
 use std::hint::black_box;
 use std::net::{IpAddr, Ipv4Addr};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use criterion::{Criterion, criterion_group, criterion_main};
@@ -16,6 +19,7 @@ use tidegate_policy::time::{Clock, Moment};
 
 const FLOWS: u32 = 100_000;
 
+/// Every tenant stays in debt to its quota, which is the dearest case.
 const POLICY: &str = "service: shop
 version: 1
 scopes:
@@ -23,7 +27,7 @@ scopes:
 routes:
   - {name: revoke, match: {prefix: /revoke}, class: critical_security}
   - {name: export, match: {prefix: /export}, class: bulk}
-quotas: [{scope: tenant, rate: 1000/s}]
+quotas: [{scope: tenant, rate: 1/h, burst: 10000}]
 ";
 
 /// Ten microseconds pass at each reading.
@@ -38,20 +42,29 @@ impl Clock for Steps {
     }
 }
 
-fn decide(criterion: &mut Criterion) {
-    let policy = Policy::parse(POLICY).unwrap();
-    let engine = Engine::new(policy, Arc::new(Steps::default()), [1; 32]);
-    let (policy, peer) = (engine.policy(), IpAddr::from(Ipv4Addr::LOCALHOST));
-    let headers = HeaderMap::from_iter([("x-tenant".parse().unwrap(), "acme".parse().unwrap())]);
-    let facts = Facts {
+fn facts<'a>(target: &'a [u8], headers: &'a HeaderMap) -> Facts<'a> {
+    let peer = IpAddr::from(Ipv4Addr::LOCALHOST);
+    Facts {
         method: &Method::GET,
         host: "shop",
-        target: b"/items/7",
-        headers: &headers,
+        target,
+        headers,
         has_body: false,
         peer,
         client: peer,
-    };
+    }
+}
+
+fn networks() -> impl Iterator<Item = Scope<'static>> + Clone {
+    (0..FLOWS).map(|n| Scope::Anonymous(Ipv4Addr::from_bits(n << 8).into()))
+}
+
+fn decide(criterion: &mut Criterion) {
+    let policy = Policy::parse(POLICY).unwrap();
+    let engine = Engine::new(policy, Arc::new(Steps::default()), [1; 32]);
+    let policy = engine.policy();
+    let headers = HeaderMap::from_iter([("x-tenant".parse().unwrap(), "acme".parse().unwrap())]);
+    let facts = facts(b"/items/7", &headers);
     criterion.bench_function("classify", |bencher| {
         bencher.iter(|| policy.classify(black_box(&facts)))
     });
@@ -60,10 +73,9 @@ fn decide(criterion: &mut Criterion) {
     let tenants = names
         .iter()
         .map(|name| Scope::Named(ScopeKind::Tenant, name.as_bytes()));
-    let networks = (0..FLOWS).map(|n| Scope::Anonymous(Ipv4Addr::from_bits(n << 8).into()));
     let classified = policy.classify(&facts);
     for (flows, scopes) in [
-        ("networks", Vec::from_iter(networks)),
+        ("networks", Vec::from_iter(networks())),
         ("tenants with a quota", Vec::from_iter(tenants)),
     ] {
         let mut scopes = scopes.into_iter().cycle();
@@ -91,9 +103,44 @@ fn decide(criterion: &mut Criterion) {
     }
 }
 
+/// A thousand wait for the one seat. Each step gives it to the next, and queues a newcomer.
+fn queue(criterion: &mut Criterion) {
+    let text = "{service: shop, version: 1, capacity: {concurrency: 1}, routes: [{name: all, match: {prefix: /a}, max_wait: 30s}]}";
+    let engine = Engine::new(
+        Policy::parse(text).unwrap(),
+        Arc::new(Steps::default()),
+        [1; 32],
+    );
+    let (policy, headers) = (engine.policy(), HeaderMap::new());
+    let classified = policy.classify(&facts(b"/a", &headers));
+    let mut scopes = networks().cycle();
+    let mut ask = || {
+        let scope = scopes.next().unwrap();
+        engine.admit(
+            &policy,
+            &Classified {
+                scope,
+                ..classified
+            },
+            Demand::default(),
+        )
+    };
+    let mut line: VecDeque<_> = (0..1000).map(|_| ask()).collect();
+    criterion.bench_function("networks/queue, seat and release", |bencher| {
+        bencher.iter(|| {
+            if let Some(Admission::Waiting(mut first)) = line.pop_front() {
+                let seated = Pin::new(&mut first).poll(&mut Context::from_waker(Waker::noop()));
+                assert!(matches!(seated, Poll::Ready(Ok(_))));
+            }
+            line.push_back(ask());
+            assert!(matches!(line.back(), Some(Admission::Waiting(_))));
+        })
+    });
+}
+
 criterion_group! {
     name = benches;
     config = Criterion::default().sample_size(20).warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(1));
-    targets = decide
+    targets = decide, queue
 }
 criterion_main!(benches);

@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::load::h2load;
+use super::load::post;
 use super::{Case, Files, Method, Stage, spread};
 use crate::launch::{Proxy, output};
 
@@ -64,11 +64,11 @@ const LINES: &[(&str, &str)] = &[
         "",
     ),
     (
-        "token blind --challenge \"$(cat challenge)\" --count $TOKENS --secrets secrets >requests",
+        "token blind --challenge \"$(cat challenge)\" --count $ITEMS --secrets secrets >requests",
         "",
     ),
     (
-        "token sign --key $FILES/issuer.pem --max $TOKENS <requests >responses",
+        "token sign --key $FILES/issuer.pem --max $ITEMS <requests >responses",
         "",
     ),
     ("token finalize --secrets secrets <responses", ""),
@@ -80,7 +80,10 @@ const LINES: &[(&str, &str)] = &[
         "curl --fail --unix-socket $GATE/admin http://gate/readyz",
     ),
     ("status", ""),
-    ("deferred list", ""),
+    ("deferred list --limit $ITEMS", ""),
+    ("drain", ""),
+    // Last, since its output names the process to stop.
+    ("upgrade", ""),
 ];
 
 pub struct Timing {
@@ -100,13 +103,12 @@ pub fn measure(method: &Method, size: Size, files: &Files) -> Result<Vec<Timing>
     let mut rounds = Vec::new();
     for _ in 0..method.rounds {
         let gate = Proxy::Tidegate.start(&stage.setup())?;
-        let flags = format!(
-            "--h1 -n {} -d 1KiB http://{}/items",
-            size.items, gate.address
-        );
-        h2load(&flags, method.load_core, files.path())?;
+        post(gate.address, size.items, method.load_core, files.path())?;
         let folder = tempfile::tempdir()?;
-        fs::write(folder.path().join("policy.yaml"), stage.setup().policy)?;
+        // Its last numbered route differs from the gate's, which gives `diff` something to find.
+        let last = format!("/area-{}}}", size.routes - 1);
+        let policy = stage.setup().policy.replace(&last, "/moved}, class: bulk");
+        fs::write(folder.path().join("policy.yaml"), policy)?;
         let run = |line: &str| {
             let mut shell = Command::new("sh");
             shell
@@ -117,7 +119,7 @@ pub fn measure(method: &Method, size: Size, files: &Files) -> Result<Vec<Timing>
                 .env("NGINX", &method.programs.nginx)
                 .env("NGINX_FOLDER", nginx.folder());
             shell.env("GATE", gate.folder()).env("FILES", files.path());
-            shell.env("TOKENS", size.items.to_string());
+            shell.env("ITEMS", size.items.to_string());
             shell.env(
                 "TIDEGATE_ADMIN",
                 format!("unix:{}/admin", gate.folder().display()),
@@ -127,18 +129,15 @@ pub fn measure(method: &Method, size: Size, files: &Files) -> Result<Vec<Timing>
             let said = output(&mut shell).with_context(|| format!("cannot run {line}"))?;
             anyhow::Ok((began.elapsed().as_secs_f64() * 1e3, said))
         };
-        let mut round = Vec::new();
+        let (mut round, mut last_words) = (Vec::new(), String::new());
         for (own, peer) in LINES {
-            let own = run(&format!("$TIDEGATE {own}"))?.0;
+            let (own, said) = run(&format!("$TIDEGATE {own}"))?;
             round.push([own, if peer.is_empty() { 0.0 } else { run(peer)?.0 }]);
+            last_words = said;
         }
-        let (upgrade, said) = run("$TIDEGATE upgrade")?;
-        let drain = run("$TIDEGATE drain");
-        stop_successor(&said)?;
-        round.extend([[upgrade, 0.0], [drain?.0, 0.0]]);
+        stop_successor(&last_words)?;
         rounds.push(round);
     }
-    let lines = LINES.iter().chain(&[("upgrade", ""), ("drain", "")]);
     let timing = |(index, (own, peer)): (usize, &(&str, &str))| {
         let median = |which: usize| spread(rounds.iter().map(|round| round[index][which]))[1];
         Timing {
@@ -147,7 +146,7 @@ pub fn measure(method: &Method, size: Size, files: &Files) -> Result<Vec<Timing>
             peer: (!peer.is_empty()).then(|| (name(&peer.replace("$NGINX ", "nginx ")), median(1))),
         }
     };
-    Ok(lines.enumerate().map(timing).collect())
+    Ok(LINES.iter().enumerate().map(timing).collect())
 }
 
 /// The words before the first argument.

@@ -33,7 +33,7 @@ function request()
 end
 "#;
 
-/// For wrk: an anonymous visitor's request for a page, by way of a load balancer.
+/// For wrk: a visitor's request for a page, by way of a load balancer that names the tenant.
 const BROWSER: &str = r#"wrk.headers = {
   ["User-Agent"] = "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0",
   ["Accept"] = "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8",
@@ -46,6 +46,7 @@ const BROWSER: &str = r#"wrk.headers = {
   ["Sec-Fetch-Mode"] = "navigate",
   ["Sec-Fetch-Site"] = "same-origin",
   ["Priority"] = "u=0, i",
+  ["X-Tenant"] = "acme",
   ["X-Forwarded-For"] = "192.0.2.7",
   ["X-Forwarded-Proto"] = "https",
 }

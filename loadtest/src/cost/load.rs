@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
@@ -72,9 +73,25 @@ impl Case {
 /// Of a GET on a new connection.
 pub(super) fn status(to: SocketAddr, path: &str) -> Result<u16> {
     let (mut socket, mut line) = (TcpStream::connect(to)?, [0; "HTTP/1.1 200".len()]);
+    socket.set_read_timeout(Some(Duration::from_secs(30)))?;
     socket.write_all(format!("GET {path} HTTP/1.1\r\nHost: shop\r\n\r\n").as_bytes())?;
     socket.read_exact(&mut line)?;
     Ok(str::from_utf8(&line[line.len() - 3..])?.parse()?)
+}
+
+/// Sends this many POSTs, which must all succeed.
+pub(super) fn post(to: SocketAddr, count: u32, core: u32, files: &Path) -> Result<()> {
+    let summary = h2load(
+        &format!("--h1 -n {count} -d 1KiB http://{to}/items"),
+        core,
+        files,
+    )?;
+    let served = of_h2load(&summary).map(|replies| replies.served);
+    ensure!(
+        served == Some(count.into()),
+        "unintended replies:\n{summary}"
+    );
+    Ok(())
 }
 
 pub(super) fn h2load(flags: &str, core: u32, files: &Path) -> Result<String> {

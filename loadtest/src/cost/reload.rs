@@ -31,19 +31,19 @@ pub fn measure(method: &Method, proxy: Proxy, routes: u32, files: &Files) -> Res
             shape: case.shape,
             ..stage.setup()
         };
-        let is_applied = || {
+        let shows = |is_closed| {
             let expected = if is_closed { 401 } else { 200 };
             status(process.address, "/closed").is_ok_and(|status| status == expected)
         };
         ensure!(
-            !is_applied(),
-            "{} shows a change that it was not given",
+            shows(!is_closed),
+            "{} has lost its configuration",
             process.name
         );
         proxy.configure(&next, process.folder(), process.address)?;
         let began = Instant::now();
         process.signal(Signal::HUP)?;
-        while !is_applied() {
+        while !shows(is_closed) {
             ensure!(
                 began.elapsed() < PATIENCE,
                 "{} did not reload:\n{}",

@@ -40,24 +40,26 @@ impl Flows {
         if !is_personal {
             return FlowId(self.lasting.hash(scope));
         }
-        let epoch = self.rotating.load();
-        if now < epoch.ends {
-            return FlowId(epoch.key.hash(scope));
-        }
-        self.expire(now);
-        FlowId(self.rotating.load().key.hash(scope))
+        FlowId(self.with_key(now, |key| key.hash(scope)))
     }
 
-    /// Replaces the key if its time is up. An idle gate calls this, so that no key outstays it.
+    /// An idle gate calls this, so that no key outstays its time.
     pub fn expire(&self, now: Moment) {
-        let epoch = self.rotating.load();
+        self.with_key(now, |_| ());
+    }
+
+    /// Replaces the rotating key first, if its time is up.
+    fn with_key<T>(&self, now: Moment, look: impl FnOnce(&Key) -> T) -> T {
+        let mut epoch = self.rotating.load();
         if now >= epoch.ends {
             let next = Epoch {
                 key: epoch.key.next(),
                 ends: now + ROTATION,
             };
             self.rotating.compare_and_swap(&*epoch, Arc::new(next));
+            epoch = self.rotating.load();
         }
+        look(&epoch.key)
     }
 }
 

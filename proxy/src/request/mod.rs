@@ -50,6 +50,12 @@ pub enum Sender<'a> {
     },
 }
 
+impl Sender<'_> {
+    fn is_store(self) -> bool {
+        matches!(self, Self::Store { .. })
+    }
+}
+
 /// Answers one request, and returns when the client has the whole response or has left.
 pub async fn serve(
     service: &Service,
@@ -96,12 +102,12 @@ pub async fn live(
     };
     let (engine, policy) = (&service.engine, &*in_force.policy);
     let mut classified = policy.classify(&facts);
-    let (proofs, is_replay) = match sender {
-        Sender::Client(_) => (
-            (service.credentials).check(engine, policy, &facts, &classified, &origin.certificate),
-            false,
-        ),
-        Sender::Store { scope, .. } => (Proofs::of_stored(scope), true),
+    let is_replay = sender.is_store();
+    let proofs = match sender {
+        Sender::Client(_) => {
+            (service.credentials).check(engine, policy, &facts, &classified, &origin.certificate)
+        }
+        Sender::Store { scope, .. } => Proofs::of_stored(scope),
     };
     proofs.apply(&mut classified);
     let takes_token = !is_replay && classified.route.tokens.is_some();
@@ -190,7 +196,7 @@ impl<'a, C: Client> Life<'a, C> {
     }
 
     fn is_replay(&self) -> bool {
-        matches!(self.sender, Sender::Store { .. })
+        self.sender.is_store()
     }
 
     /// For a request that does not go through admission, which would spend it.

@@ -53,7 +53,7 @@ impl Member {
         self.status.activity.lock().closes_itself = true;
     }
 
-    /// Completes when the roster wants the connection closed.
+    /// Completes when the roster wants the connection closed, unless it has a wire to sever.
     pub async fn dismissed(&self) {
         self.status.dismissed.notified().await;
     }
