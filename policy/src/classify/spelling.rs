@@ -268,8 +268,9 @@ fn decode_slashes(path: &[u8], out: &mut Buffer) {
 }
 
 fn decode(mut path: &[u8], out: &mut Buffer, replace: impl Fn(u8) -> Option<u8>) {
-    while let [first, rest @ ..] = path {
-        let escaped = match path {
+    while let Some(at) = path.iter().position(|byte| *byte == b'%') {
+        out.extend_from_slice(&path[..at]);
+        let escaped = match &path[at..] {
             [b'%', high, low, ..] => {
                 let mut byte = [0];
                 hex::decode_to_slice([*high, *low], &mut byte)
@@ -278,9 +279,10 @@ fn decode(mut path: &[u8], out: &mut Buffer, replace: impl Fn(u8) -> Option<u8>)
             }
             _ => None,
         };
-        out.push(escaped.unwrap_or(*first));
-        path = if escaped.is_some() { &rest[2..] } else { rest };
+        out.push(escaped.unwrap_or(b'%'));
+        path = &path[at + if escaped.is_some() { 3 } else { 1 }..];
     }
+    out.extend_from_slice(path);
 }
 
 fn merge_slashes(path: &[u8], out: &mut Buffer) {
@@ -299,14 +301,15 @@ fn fold_case(path: &[u8], out: &mut Buffer) {
         return out.make_ascii_lowercase();
     }
     for chunk in path.utf8_chunks() {
-        // Through upper case, which also joins such letters as `ſ` and `s`.
-        for c in chunk
-            .valid()
-            .chars()
-            .flat_map(char::to_uppercase)
-            .flat_map(char::to_lowercase)
-        {
-            out.extend_from_slice(c.encode_utf8(&mut [0; 4]).as_bytes());
+        for c in chunk.valid().chars() {
+            if c.is_ascii() {
+                out.push(c.to_ascii_lowercase() as u8);
+                continue;
+            }
+            // Through upper case, which also joins such letters as `ſ` and `s`.
+            for c in c.to_uppercase().flat_map(char::to_lowercase) {
+                out.extend_from_slice(c.encode_utf8(&mut [0; 4]).as_bytes());
+            }
         }
         out.extend_from_slice(chunk.invalid());
     }

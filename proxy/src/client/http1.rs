@@ -224,26 +224,26 @@ impl Http1Client {
 /// although browsers, curl and most servers pass them. Returns the target if it hid any.
 fn mask_target(start: &mut [u8]) -> Result<Option<Bytes>, Problem> {
     let end = memchr::memchr(b'\n', start).unwrap_or(start.len());
-    let mut words = start[..end].split_mut(|&byte| byte == b' ');
+    let mut spaces = memchr::memchr_iter(b' ', &start[..end]);
     // Pingora would escape a space or a control character, and so change the target.
-    let (Some(_), Some(target), Some(_), None) =
-        (words.next(), words.next(), words.next(), words.next())
-    else {
+    let (Some(before), Some(after), None) = (spaces.next(), spaces.next(), spaces.next()) else {
         return Err(Problem::Malformed(
             "the request line is not METHOD TARGET VERSION",
         ));
     };
+    let target = &mut start[before + 1..after];
+    let is_forbidden = |byte: &u8| byte.is_ascii_control() || *byte == b'#';
     let is_masked = |byte: &u8| matches!(byte, b'"' | b'<' | b'>' | b'`');
-    if target
+    if !target
         .iter()
-        .any(|&byte| byte.is_ascii_control() || byte == b'#')
+        .any(|byte| is_forbidden(byte) || is_masked(byte))
     {
+        return Ok(None);
+    }
+    if target.iter().any(is_forbidden) {
         return Err(Problem::Malformed(
             "the target holds a control character or a fragment",
         ));
-    }
-    if !target.iter().any(is_masked) {
-        return Ok(None);
     }
     let verbatim = Bytes::copy_from_slice(target);
     target

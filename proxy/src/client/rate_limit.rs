@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use smallvec::SmallVec;
 use tidegate_policy::classify::Classified;
 use tidegate_policy::document::{Measure, Mode, Policy};
 use tidegate_policy::engine::Engine;
@@ -13,7 +12,7 @@ use crate::transport::fields::Emit;
 /// The largest integer that a structured field can hold.
 const MAX_INTEGER: u64 = 999_999_999_999_999;
 
-type Field = SmallVec<[u8; 128]>;
+type Field = Vec<u8>;
 
 #[derive(Default)]
 pub struct RateLimit(Allowances);
@@ -35,7 +34,7 @@ impl RateLimit {
     }
 
     fn emit_field(&self, name: &[u8], describe: impl Fn(&mut Field, &Allowance), emit: Emit<'_>) {
-        let mut field = Field::new();
+        let mut field = Field::with_capacity(128);
         for (index, allowance) in self.0.iter().enumerate() {
             let measure = allowance.limit.measure;
             let earlier = self.0[..index].iter();

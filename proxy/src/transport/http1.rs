@@ -68,7 +68,7 @@ impl Writer {
         };
         self.backlog.reserve(1024);
         self.line(first_line);
-        fields(&mut |name, value| self.line(&[name, b": ", value]));
+        fields(&mut |name, value| self.field(name, value));
         if self.framing == Framing::Chunked {
             self.line(&[b"Transfer-Encoding: chunked"]);
         }
@@ -97,7 +97,7 @@ impl Writer {
             (Frame::End(trailers), Framing::Chunked) => {
                 self.line(&[b"0"]);
                 for (name, value) in trailers.iter().flat_map(|trailers| trailers.iter()) {
-                    self.line(&[name.as_ref(), b": ", value.as_bytes()]);
+                    self.field(name.as_ref(), value.as_bytes());
                 }
                 self.line(&[]);
             }
@@ -120,6 +120,13 @@ impl Writer {
         Poll::Ready(Ok(()))
     }
 
+    fn field(&mut self, name: &[u8], value: &[u8]) {
+        self.backlog.extend_from_slice(name);
+        self.backlog.extend_from_slice(b": ");
+        self.line(&[value]);
+    }
+
+    #[inline]
     fn line(&mut self, parts: &[&[u8]]) {
         for part in parts {
             self.backlog.extend_from_slice(part);
