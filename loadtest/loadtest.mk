@@ -11,14 +11,14 @@ BENCH_SCENARIOS ?= bulk-storm noisy-tenant costly-tenant workers-fall workers-gr
 	slower-and-busier slower-in-flood thrashing hang retry-storm eight-gates load-step
 COMPARE = $(LOADTEST) run --through tidegate,nginx,haproxy,envoy --at-most $(BENCH_AT_MOST)
 
-.PHONY: demo bench bench-overload bench-servers bench-cpu flood-check loadtest-build peers
+.PHONY: demo bench bench-overload bench-servers bench-cpu bench-waits bench-engine flood-check build-pgo loadtest-build peers
 
 demo: loadtest-build ## Flood a small backend, without the gate and then with it
 	@$(LOADTEST) demo
 
 # One after another, even under `make -j`: they must not compete for the processor.
 bench: ## Compare with nginx, HAProxy and Envoy (about 25 minutes)
-	@$(MAKE) --no-print-directory -j1 bench-overload bench-servers bench-cpu
+	@$(MAKE) --no-print-directory -j1 bench-overload bench-servers bench-cpu bench-waits bench-engine
 	@echo "Tables and plots are in $(BENCH_OUT)/"
 
 bench-overload: loadtest-build peers
@@ -36,11 +36,26 @@ bench-cpu: loadtest-build peers ## CPU, memory and latency of each feature, besi
 	$(LOADTEST) cpu > $(BENCH_OUT)/cpu.md
 	@cat $(BENCH_OUT)/cpu.md
 
+bench-waits: loadtest-build ## The time of a reload and of each command
+	@scripts/need nginx:nginx h2load:nghttp2-client curl:curl openssl:openssl taskset:util-linux
+	@mkdir -p $(BENCH_OUT)
+	$(LOADTEST) waits > $(BENCH_OUT)/waits.md
+	@cat $(BENCH_OUT)/waits.md
+
+bench-engine: setup ## The engine alone, among 100,000 flows
+	@mkdir -p $(BENCH_OUT)
+	cargo bench --locked -p tidegate-policy --bench decision > $(BENCH_OUT)/engine.txt
+	@cat $(BENCH_OUT)/engine.txt
+
 flood-check: loadtest-build ## Check the gate's protection over sockets (about 2 minutes)
 	@scripts/need gunicorn:gunicorn
 	$(LOADTEST) run --check --at-most 20s loadtest/scenarios/no-flood.yaml bulk-storm noisy-tenant
 	$(LOADTEST) run --check --most-held 8 loadtest/scenarios/eight-seats.yaml
 	$(LOADTEST) run --check --at-most 20s --server gunicorn-sync loadtest/scenarios/gunicorn-sync.yaml
+
+build-pgo: loadtest-build ## Build target/pgo/tidegate, optimised by a profile (about 25 minutes)
+	@scripts/need nginx:nginx wrk:wrk h2load:nghttp2-client openssl:openssl taskset:util-linux
+	scripts/build-pgo
 
 loadtest-build: setup
 	cargo build --release --locked -p tidegate -p tidegate-loadtest
