@@ -6,6 +6,7 @@
 //!
 //! The high forecast comes from errors out of sample, since the fit itself absorbs much of the noise.
 
+use rayon::prelude::*;
 use serde::Serialize;
 use stlrs::{MstlParams, StlParams};
 
@@ -47,7 +48,8 @@ impl Forecast {
         let demand = &series.demand;
         let spare_weeks = demand.len().saturating_sub(LEAST_HOURS) / WEEK;
         // The latest first. A held-out week's high forecast needs the trials before it.
-        let trials = (1..=spare_weeks.min(2 * TRIAL_WEEKS)).map(|back| {
+        let backs = (1..=spare_weeks.min(2 * TRIAL_WEEKS)).into_par_iter();
+        let trials = backs.map(|back| {
             let origin = demand.len() - back * WEEK;
             let expected = expect(&demand[..origin], WEEK)?;
             Ok(Trial { origin, expected })

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use rayon::prelude::*;
 use serde::Serialize;
 use tidegate_policy::document::{Autoscaling, Money};
 use tidegate_policy::scaling::replicas_for;
@@ -127,7 +128,7 @@ impl Plan {
         let names: Vec<_> = history.regions.iter().map(|it| it.name.as_str()).collect();
         settings.regions.check(&names)?;
         let hours = settings.horizon_weeks.max(1) * WEEK;
-        let forecasts = history.regions.iter().map(|it| Forecast::new(it, hours));
+        let forecasts = (history.regions.par_iter()).map(|it| Forecast::new(it, hours));
         let forecasts: Vec<_> = forecasts.collect::<Result<_>>()?;
         let failover = Failover {
             names: &names,
