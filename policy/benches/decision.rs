@@ -27,7 +27,7 @@ scopes:
 routes:
   - {name: revoke, match: {prefix: /revoke}, class: critical_security}
   - {name: export, match: {prefix: /export}, class: bulk}
-quotas: [{scope: tenant, rate: 1/h, burst: 10000}]
+quotas: [{scope: tenant, rate: 1/m, burst: 10000}]
 ";
 
 /// Ten microseconds pass at each reading.
