@@ -17,7 +17,7 @@ demo: loadtest-build ## Flood a small backend, without the gate and then with it
 	@$(LOADTEST) demo
 
 # One after another, even under `make -j`: they must not compete for the processor.
-bench: ## Compare with nginx, HAProxy and Envoy (about 25 minutes)
+bench: ## Compare with nginx, HAProxy and Envoy (about 30 minutes)
 	@$(MAKE) --no-print-directory -j1 bench-overload bench-servers bench-cpu bench-waits bench-engine
 	@echo "Tables and plots are in $(BENCH_OUT)/"
 
