@@ -22,7 +22,7 @@ test: setup ## Unit, property, simulator and black-box tests
 test-full: test ## Those, other people's clients and servers, and each way to deploy
 	@$(MAKE) --no-print-directory -j1 test-interop flood-check loom model test-deploy
 
-test-interop: loadtest-build $(PYTHON_TOOLS)/pytest valkey
+test-interop: loadtest-build $(PYTHON_TOOLS)/pytest valkey ## Other people's clients and servers
 	@scripts/need curl:curl h2load:nghttp2-client nginx:nginx haproxy:haproxy promtool:prometheus \
 		gunicorn:gunicorn wrk:wrk openssl:openssl unshare:util-linux pg_ctlcluster:postgresql \
 		chromium:chromium chromedriver:chromium-driver

@@ -21,10 +21,10 @@ bench: ## Compare with nginx, HAProxy and Envoy (about 30 minutes)
 	@$(MAKE) --no-print-directory -j1 bench-overload bench-servers bench-cpu bench-waits bench-engine
 	@echo "Tables and plots are in $(BENCH_OUT)/"
 
-bench-overload: loadtest-build peers
+bench-overload: loadtest-build peers ## Twelve overloads, beside the peers
 	$(COMPARE) $(BENCH_SCENARIOS) --out $(BENCH_OUT)
 
-bench-servers: loadtest-build peers
+bench-servers: loadtest-build peers ## A flood before gunicorn and Node.js, beside the peers
 	@scripts/need gunicorn:gunicorn node:nodejs
 	for server in gunicorn-sync gunicorn-threads node; do \
 		$(COMPARE) loadtest/scenarios/$$server.yaml --server $$server --out $(BENCH_OUT)/$$server || exit; \

@@ -19,7 +19,7 @@ use tidegate_policy::time::{Clock, Moment};
 
 const FLOWS: u32 = 100_000;
 
-/// Every tenant stays in debt to its quota, which is the dearest case.
+/// No bucket refills, and there are more tenants than buckets, which is the dearest case.
 const POLICY: &str = "service: shop
 version: 1
 scopes:

@@ -1,12 +1,12 @@
 //! The ways through a proxy that are measured.
 
 use std::fmt::Write;
-use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
 use tidegate_sim::scenario::DEFAULT_POLICY;
 
+use super::credentials::{Credential, TOKEN_ROUTE, policy_for_tokens};
 use super::load::Load;
 use crate::launch::Proxy::{self, Envoy, Haproxy, Nginx};
 use crate::launch::Shape;
@@ -53,6 +53,27 @@ const fn body(name: &'static str, path: &'static str, flags: &'static str) -> Ca
     Case {
         path,
         ..case(name, shape, Load::H2load(flags))
+    }
+}
+
+const fn jwt(name: &'static str, load: Load) -> Case {
+    Case {
+        peers: &[Haproxy, Envoy],
+        ..case(name, Shape { jwt: true, ..PLAIN }, load)
+    }
+}
+
+const fn token(name: &'static str, load: Load) -> Case {
+    Case {
+        peers: &[],
+        ..case(
+            name,
+            Shape {
+                token: true,
+                ..PLAIN
+            },
+            load,
+        )
     }
 }
 
@@ -112,6 +133,7 @@ pub const CASES: &[Case] = &[
         )
     },
     body("post-1MiB", "/upload", "--h1 -c 8 -n 600 -d 1MiB"),
+    body("post-100MiB", "/upload", "--h1 -c 2 -n 6 -d 100MiB"),
     Case {
         peers: &[Nginx],
         ..case("refusals", FULL, HTTP1.load)
@@ -120,25 +142,11 @@ pub const CASES: &[Case] = &[
         peers: &[Nginx],
         ..case("flood", FULL, Load::Wrk("-c 1000 -s tenants.lua"))
     },
-    Case {
-        peers: &[Haproxy, Envoy],
-        ..case(
-            "jwt",
-            Shape { jwt: true, ..PLAIN },
-            Load::Wrk("-c 32 -s jwt.lua"),
-        )
-    },
-    Case {
-        peers: &[],
-        ..case(
-            "token",
-            Shape {
-                token: true,
-                ..PLAIN
-            },
-            Load::Wrk("-c 32 -s token.lua"),
-        )
-    },
+    jwt("jwt", Load::Wrk("-c 32 -s jwt.lua")),
+    jwt("new-jwts", Load::Fresh(Credential::Jwt)),
+    token("token", Load::Wrk("-c 32 -s token.lua")),
+    token("new-tokens", Load::Fresh(Credential::Token)),
+    token("blind-tokens", Load::Fresh(Credential::Blind)),
     Case {
         peers: &[],
         ..case(
@@ -192,8 +200,7 @@ impl Case {
             );
         }
         if self.shape.token {
-            routes
-                .push_str("  - {name: items, match: {prefix: /items}, tokens: {accept: signed}}\n");
+            routes.push_str(TOKEN_ROUTE);
         }
         if self.shape.defer {
             routes.push_str("  - {name: items, match: {prefix: /items}, defer: true}\n");
@@ -222,8 +229,7 @@ impl Case {
             );
         }
         if self.shape.token {
-            let key = fs::read_to_string(files.join("token.pub.pem"))?;
-            let _ = writeln!(policy, "tokens: {{keys: [{key:?}], max_lifetime: 1h}}");
+            policy.push_str(&policy_for_tokens(files)?);
         }
         Ok(policy)
     }

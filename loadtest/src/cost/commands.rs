@@ -60,7 +60,7 @@ const LINES: &[(&str, &str)] = &[
         "openssl genrsa -out rsa.pem 2048",
     ),
     (
-        "token challenge $FILES/blind.yaml --class interactive >challenge",
+        "token challenge $FILES/tokens.yaml --class interactive >challenge",
         "",
     ),
     (
@@ -80,7 +80,9 @@ const LINES: &[(&str, &str)] = &[
         "curl --fail --unix-socket $GATE/admin http://gate/readyz",
     ),
     ("status", ""),
-    ("deferred list --limit $ITEMS", ""),
+    ("deferred list --limit $ITEMS >listing", ""),
+    ("deferred retry --dead", ""),
+    ("deferred purge $(sed -n 's/ .*POST.*//p' listing)", ""),
     ("drain", ""),
     // Last, since its output names the process to stop.
     ("upgrade", ""),

@@ -1,17 +1,13 @@
-//! The keys, credentials, bodies and scripts that the cases need.
+//! The keys, bodies and scripts that the cases need.
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
-use std::time::SystemTime;
 
 use anyhow::Result;
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
-use serde_json::json;
 use tempfile::TempDir;
 
+use super::credentials::Issuer;
 use crate::launch::{Programs, output};
 
 const BODIES: [(&str, u64); 4] = [
@@ -52,15 +48,6 @@ const BROWSER: &str = r#"wrk.headers = {
 }
 "#;
 
-const BLIND_POLICY: &str = "service: shop
-version: 1
-tokens:
-  blind:
-    issuer: issuer.example.com
-    epochs: [{class: interactive, from: 2020-01-01T00:00:00Z, until: 2100-01-01T00:00:00Z, key: KEY}]
-routes: [{name: send, match: {prefix: /send}, tokens: {accept: blind}}]
-";
-
 pub struct Files(TempDir);
 
 impl Files {
@@ -76,69 +63,18 @@ impl Files {
         fs::write(file("call"), [0, 0, 0, 0, 2, 8, 1])?;
         let certificate = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 \
             -subj /CN=localhost -addext subjectAltName=DNS:localhost -out tls.pem -keyout tls.pem.key";
-        let files = Self(folder);
-        files.run("openssl", certificate)?;
-        files.make_jwt()?;
-        files.make_token(programs)?;
-        Ok(files)
-    }
-
-    /// RS256, which is what most identity providers sign with.
-    fn make_jwt(&self) -> Result<()> {
-        self.run("openssl", "genrsa -out jwt.pem 2048")?;
-        self.run("openssl", "rsa -in jwt.pem -pubout -out jwt.pub.pem")?;
-        let modulus = self.run("openssl", "rsa -in jwt.pem -noout -modulus")?;
-        let n = BASE64.encode(hex::decode(modulus.trim().trim_start_matches("Modulus="))?);
-        let keys = json!({"keys": [{"kty": "RSA", "alg": "RS256", "n": n, "e": "AQAB"}]});
-        fs::write(self.path().join("jwks.json"), keys.to_string())?;
-
-        let exp = SystemTime::UNIX_EPOCH.elapsed()?.as_secs() + 3600;
-        let parts = [
-            json!({"alg": "RS256", "typ": "JWT"}),
-            json!({"iss": "bench", "org": "acme", "exp": exp}),
-        ];
-        let signed = parts.map(|part| BASE64.encode(part.to_string())).join(".");
-        fs::write(self.path().join("signed"), &signed)?;
-        self.run(
-            "openssl",
-            "dgst -sha256 -sign jwt.pem -out signature signed",
-        )?;
-        let signature = BASE64.encode(fs::read(self.path().join("signature"))?);
-        self.script(
-            "jwt.lua",
-            "Authorization",
-            &format!("Bearer {signed}.{signature}"),
-        )
-    }
-
-    fn make_token(&self, programs: &Programs) -> Result<()> {
-        let tidegate = std::path::absolute(&programs.tidegate)?;
-        self.run(&tidegate, "key generate --out token.pem")?;
-        let issue = "token issue --key token.pem --service shop --class interactive --units 100000000 --ttl 1h";
-        let key = self.run(&tidegate, "token issuer-key --out issuer.pem")?;
-        let blind = BLIND_POLICY.replace("KEY", key.trim());
-        fs::write(self.path().join("blind.yaml"), blind)?;
-        self.script(
-            "token.lua",
-            "Tidegate-Token",
-            self.run(&tidegate, issue)?.trim(),
-        )
-    }
-
-    /// Makes wrk send a header.
-    fn script(&self, name: &str, header: &str, value: &str) -> Result<()> {
-        Ok(fs::write(
-            self.path().join(name),
-            format!("wrk.headers[{header:?}] = {value:?}"),
-        )?)
-    }
-
-    fn run(&self, program: impl AsRef<OsStr>, arguments: &str) -> Result<String> {
+        let mut openssl = Command::new("openssl");
         output(
-            Command::new(program)
-                .current_dir(self.path())
-                .args(arguments.split_whitespace()),
-        )
+            openssl
+                .current_dir(&folder)
+                .args(certificate.split_whitespace()),
+        )?;
+        Issuer {
+            programs,
+            folder: folder.path(),
+        }
+        .set_up()?;
+        Ok(Self(folder))
     }
 
     pub fn path(&self) -> &Path {

@@ -2,12 +2,14 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::credentials::Credential;
 use super::{Case, tunnel};
 use crate::launch::{Process, output};
 
@@ -16,6 +18,8 @@ use crate::launch::{Process, output};
 pub enum Load {
     /// For a second.
     Wrk(&'static str),
+    /// From wrk, with a new credential in each request.
+    Fresh(Credential),
     H2load(&'static str),
     /// Full ones, with one request each, from OpenSSL.
     Handshakes,
@@ -38,6 +42,14 @@ impl Case {
             Load::Messages => return tunnel::exchange(to, core),
             Load::Wrk(flags) => (
                 run(&format!("wrk -t 1 -d 1 {flags} {url}"), core, files)?,
+                of_wrk,
+            ),
+            Load::Fresh(_) => (
+                run(
+                    &format!("wrk -t 1 -d 1 -c 8 -s fresh.lua {url}"),
+                    core,
+                    files,
+                )?,
                 of_wrk,
             ),
             Load::Handshakes => {
@@ -68,6 +80,23 @@ impl Case {
         status(proxy.address, "/")?;
         Ok(Some(proxy.began.elapsed().as_secs_f64() * 1e3))
     }
+}
+
+/// Asks the gate itself, since OpenSSL reads no status and a refused gRPC call has a 200.
+pub(super) fn ensure_none_refused(gate: &Process) -> Result<()> {
+    let mut socket = UnixStream::connect(gate.folder().join("admin"))?;
+    socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
+    let metrics = std::io::read_to_string(socket)?;
+    let counts = |decision: &str| {
+        let label = format!("decision=\"{decision}\"");
+        (metrics.lines()).any(|line| line.contains(&label) && !line.ends_with(" 0"))
+    };
+    ensure!(
+        counts("admitted") || counts("deferred"),
+        "the gate counted no work"
+    );
+    ensure!(!counts("refused"), "the gate refused some of the work");
+    Ok(())
 }
 
 /// Of a GET on a new connection.

@@ -2,6 +2,7 @@
 
 mod cases;
 pub mod commands;
+mod credentials;
 mod files;
 pub mod latency;
 mod load;
@@ -15,7 +16,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 pub use self::cases::{CASES, Case};
+use self::credentials::Issuer;
 pub use self::files::Files;
+use self::load::Load;
 use self::stage::Stage;
 use self::usage::Usage;
 use crate::launch::{Process, Programs, Proxy};
@@ -75,10 +78,22 @@ impl Method {
                 cost.peak_bytes = Usage::of(process)?.peak_bytes;
             }
         }
+        for (process, cost) in &running {
+            if cost.proxy == Proxy::Tidegate && !case.shape.full {
+                load::ensure_none_refused(process)?;
+            }
+        }
         Ok(running.into_iter().map(|(_, cost)| cost).collect())
     }
 
     fn sample(&self, case: &Case, proxy: &Process, files: &Path) -> Result<f64> {
+        if let Load::Fresh(kind) = case.load {
+            Issuer {
+                programs: &self.programs,
+                folder: files,
+            }
+            .renew(kind)?;
+        }
         let before = Usage::of(proxy)?;
         let requests = (case.send(proxy.address, self.load_core, files))
             .with_context(|| format!("{} failed, and logged:\n{}", proxy.name, proxy.log()))?;
