@@ -80,9 +80,10 @@ const LINES: &[(&str, &str)] = &[
         "curl --fail --unix-socket $GATE/admin http://gate/readyz",
     ),
     ("status", ""),
-    ("deferred list --limit $ITEMS >listing", ""),
+    ("deferred list --limit $ITEMS", ""),
     ("deferred retry --dead", ""),
-    ("deferred purge $(sed -n 's/ .*POST.*//p' listing)", ""),
+    // By id, it would fail whenever one of them is being delivered.
+    ("deferred purge --dead", ""),
     ("drain", ""),
     // Last, since its output names the process to stop.
     ("upgrade", ""),
