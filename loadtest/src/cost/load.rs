@@ -38,20 +38,11 @@ impl Case {
     pub(super) fn send(&self, to: SocketAddr, core: u32, files: &Path) -> Result<u64> {
         let scheme = if self.shape.tls { "https" } else { "http" };
         let url = format!("{scheme}://{to}{}", self.path);
+        let wrk = |flags| run(&format!("wrk -t 1 -d 1 {flags} {url}"), core, files);
         let (summary, read): (_, fn(&str) -> _) = match self.load {
             Load::Messages => return tunnel::exchange(to, core),
-            Load::Wrk(flags) => (
-                run(&format!("wrk -t 1 -d 1 {flags} {url}"), core, files)?,
-                of_wrk,
-            ),
-            Load::Fresh(_) => (
-                run(
-                    &format!("wrk -t 1 -d 1 -c 8 -s fresh.lua {url}"),
-                    core,
-                    files,
-                )?,
-                of_wrk,
-            ),
+            Load::Wrk(flags) => (wrk(flags)?, of_wrk),
+            Load::Fresh(_) => (wrk("-c 8 -s fresh.lua")?, of_wrk),
             Load::Handshakes => {
                 let line = format!(
                     "openssl s_time -new -time 1 -connect {to} -www {}",
