@@ -13,8 +13,8 @@ COMPARE = $(LOADTEST) run --through tidegate,nginx,haproxy,envoy --at-most $(BEN
 
 .PHONY: demo survey survey-predictions survey-chains bench bench-overload bench-servers bench-chain bench-replicas bench-overflow bench-regions bench-cpu bench-waits bench-engine flood-check build-pgo loadtest-build peers
 
-demo: loadtest-build ## Flood a small backend, without the gate and then with it
-	@$(LOADTEST) demo
+demo: setup ## Flood a small backend, without the gate and then with it
+	cargo run --profile demo --locked -p tidegate -- demo
 
 SURVEY ?= flood roomy busy
 SURVEY_FROM ?= $(shell date +%s)

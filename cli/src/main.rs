@@ -11,9 +11,11 @@ use tidegate_proxy::{control, handover};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("BUILT_FROM"), ")");
+
 /// An admission-control proxy that keeps the right work alive under overload
 #[derive(Parser)]
-#[command(name = "tidegate", version)]
+#[command(name = "tidegate", version = VERSION)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -23,6 +25,8 @@ struct Cli {
 enum Command {
     /// Stand in front of a service and protect it
     Run(Box<commands::run::Args>),
+    /// Flood a small backend on this machine, without the gate and then with it
+    Demo(commands::demo::Args),
     /// Show what the running gate is short of, what it sheds and what to do
     Status(commands::status::Args),
     /// Exit with 0 if the running gate is ready
@@ -49,6 +53,8 @@ enum Command {
     Plan(Box<commands::plan::Args>),
     /// Print a shell's completion script
     Completions(commands::completions::Args),
+    /// Write a man page for each command
+    Man(commands::man::Args),
 }
 
 fn main() -> miette::Result<()> {
@@ -61,6 +67,7 @@ fn main() -> miette::Result<()> {
     let cli = cli.inspect_err(handover::decline);
     match cli.unwrap_or_else(|error| error.exit()).command {
         Command::Run(args) => commands::run::run(*args),
+        Command::Demo(args) => commands::demo::run(&args),
         Command::Status(args) => commands::status::run(&args),
         Command::Health(args) => commands::health::run(&args),
         Command::Capture(args) => commands::capture::run(&args),
@@ -74,5 +81,6 @@ fn main() -> miette::Result<()> {
         Command::Simulate(args) => commands::simulate::run(&args),
         Command::Plan(args) => commands::plan::run(&args),
         Command::Completions(args) => commands::completions::run(args, Cli::command()),
+        Command::Man(args) => commands::man::run(&args, Cli::command()),
     }
 }

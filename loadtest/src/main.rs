@@ -2,9 +2,7 @@
 
 mod commands;
 mod cost;
-mod driver;
 mod launch;
-mod origin;
 mod report;
 mod trial;
 
@@ -19,8 +17,6 @@ const OPEN_FILES: u64 = 65_536;
 #[derive(Parser)]
 #[command(version, about)]
 enum Command {
-    /// Flood a small backend, without the gate and then with it
-    Demo(launch::Programs),
     /// Run scenarios through Tidegate and its peers, and score them
     Run(commands::run::Args),
     /// Measure CPU, memory and latency beside the peers (Linux, two cores, wrk, h2load)
@@ -46,7 +42,6 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result<()> {
     make_room_for_connections().context("cannot raise the limit on open files")?;
     match command {
-        Command::Demo(programs) => commands::demo::run(&programs),
         Command::Run(args) => commands::run::run(&args),
         Command::Cpu(args) => commands::cpu::run(&args),
         Command::Waits(method) => commands::waits::run(&method),

@@ -5,15 +5,15 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use tidegate_live::driver::Driver;
+use tidegate_live::origin::{self, Origin};
 use tidegate_sim::scenario::Scenario;
 use tidegate_sim::score::Report;
 use tidegate_sim::traffic::Log;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::driver::Driver;
 use crate::launch::{Limits, Process, Programs, Proxy, Server, Setup, Shape};
-use crate::origin::{self, Origin};
 
 /// Lets a server that already listens finish starting its workers.
 const HEAD_START: Duration = Duration::from_secs(2);

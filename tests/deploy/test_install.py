@@ -12,6 +12,7 @@ BUILD_SECONDS = 3600
 PROGRAMS = ["tidegate", "tidegate-kube"]
 LIBRARIES = [
     "tidegate-engine",
+    "tidegate-live",
     "tidegate-plan",
     "tidegate-policy",
     "tidegate-proxy",

@@ -33,7 +33,7 @@ def kube(image: str, binaries: Path, tmp_path_factory: pytest.TempPathFactory) -
         name, tag = image.split(":")
         shell.stand_ins = {
             "repository=registry.example.com/tidegate": f"repository={name} --set-string image.tag={tag}",
-            "registry.example.com/tidegate:0.1.0": image,
+            "registry.example.com/tidegate:0.2.0": image,
         }
         yield shell
 

@@ -78,7 +78,7 @@ def test_a_service_that_sheds_comes_first_and_each_shows_its_policy(kube: Contro
         ("built-in", 0),
         ("shop", 3),
     ]
-    version = kube("tidegate --version").split()[-1]
+    version = kube("tidegate --version").split()[1]
     row = rf"shop +blog +1/1 +0.00 +normal +0 +0% +built-in, observing +{version} \(old\)"
     assert re.search(row, kube(f"{TOP} --timeout-seconds 200"))
     backend.shutdown()

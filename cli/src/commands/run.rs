@@ -233,7 +233,7 @@ fn leads_to(upstream: &Host, listener: &SocketAddress) -> bool {
 ///
 /// Linux stalls a process with threads each time that its table of descriptors doubles, which would
 /// be just as a flood begins. So the table is grown now, before the first thread.
-fn make_room_for_descriptors() -> usize {
+pub fn make_room_for_descriptors() -> usize {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let raised = setrlimit(
         Resource::Nofile,

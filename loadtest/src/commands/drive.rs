@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use tidegate_live::driver::Driver;
 use tidegate_sim::score::Report;
 use tokio::time::Instant;
 
-use crate::driver::Driver;
 use crate::report;
 
 #[derive(clap::Args)]

@@ -1,7 +1,6 @@
 //! One module for each subcommand.
 
 pub mod cpu;
-pub mod demo;
 pub mod drive;
 pub mod origin;
 pub mod run;

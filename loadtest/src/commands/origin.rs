@@ -4,9 +4,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use tidegate_live::origin::{Origin, listen};
 use tokio::time::Instant;
-
-use crate::origin::{Origin, listen};
 
 #[derive(clap::Args)]
 pub struct Args {

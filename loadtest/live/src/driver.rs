@@ -3,10 +3,10 @@
 //! A request goes out at its scheduled time whatever became of the earlier ones, and its latency
 //! counts from that time, so a stalled server cannot hide by slowing the driver down.
 
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::Result;
 use bytes::Bytes;
 use http::StatusCode;
 use http::header::RETRY_AFTER;
@@ -43,7 +43,7 @@ pub struct Driven {
 }
 
 impl Driver<'_> {
-    pub async fn run(&self, start: Instant) -> Result<Driven> {
+    pub async fn run(&self, start: Instant) -> io::Result<Driven> {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         let client =
@@ -67,7 +67,7 @@ impl Driver<'_> {
                 () = sleep_until(start + due.unwrap_or_default()), if due.is_some() => {
                     while let Some(request) = clients.pop(start.elapsed()) {
                         delays.push(start.elapsed() - request.at);
-                        let message = self.message(&request, &body)?;
+                        let message = self.message(&request, &body).map_err(io::Error::other)?;
                         exchanges.spawn(exchange(client.clone(), message, request, start));
                     }
                 }
@@ -89,7 +89,7 @@ impl Driver<'_> {
         })
     }
 
-    fn message(&self, request: &Request, body: &Bytes) -> Result<http::Request<Full<Bytes>>> {
+    fn message(&self, request: &Request, body: &Bytes) -> http::Result<http::Request<Full<Bytes>>> {
         let (scenario, address) = (self.scenario, self.targets[request.gate]);
         let mut message = http::Request::builder()
             .method(request.method(scenario))
@@ -166,7 +166,9 @@ impl Progress {
     fn print(self, driver: &Driver, now: Duration) {
         let [served, refused, lost] = [self.served, self.refused, self.lost]
             .map(|count| f64::from(count) / driver.progress_every.as_secs_f64());
-        eprintln!(
+        // Nobody may be reading.
+        let _ = writeln!(
+            io::stderr(),
             "  {:<8} {:>3}/{} s {served:>6.0}/s served in time {refused:>6.0}/s refused {lost:>6.0}/s timed out or failed",
             driver.label,
             now.as_secs(),
