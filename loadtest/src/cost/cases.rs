@@ -20,6 +20,8 @@ pub struct Case {
     pub(super) load: Load,
 }
 
+pub(super) const WAITING_PAGE: &str = "waiting-page";
+
 const PLAIN: Shape = Shape::PLAIN;
 
 pub(super) const HTTP1: Case = Case {
@@ -114,6 +116,7 @@ pub const CASES: &[Case] = &[
     body("post-100MiB", "/upload", "--h1 -c 2 -n 6 -d 100MiB"),
     case("refusals", FULL, HTTP1.load).against(&[Nginx]),
     case("flood", FULL, Load::Wrk("-c 1000 -s tenants.lua")).against(&[Nginx]),
+    case(WAITING_PAGE, FULL, Load::Wrk("-c 32 -s visitor.lua")).against(&[Nginx]),
     jwt("jwt", Load::Wrk("-c 32 -s jwt.lua")),
     jwt("new-jwts", Load::Fresh(Credential::Jwt)),
     token("token", Load::Wrk("-c 32 -s token.lua")),

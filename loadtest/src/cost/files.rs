@@ -62,10 +62,13 @@ impl Files {
         }
         fs::write(file("tenants.lua"), TENANTS)?;
         fs::write(file("browser.lua"), BROWSER)?;
+        let anonymous = "wrk.headers['X-Tenant'] = nil";
+        fs::write(file("visitor.lua"), format!("{BROWSER}{anonymous}"))?;
         // An uncompressed gRPC message of two bytes.
         fs::write(file("call"), [0, 0, 0, 0, 2, 8, 1])?;
         let certificate = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 \
-            -subj /CN=localhost -addext subjectAltName=DNS:localhost -out tls.pem -keyout tls.pem.key";
+            -subj /CN=localhost -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE \
+            -out tls.pem -keyout tls.pem.key";
         let tidegate = absolute(&programs.tidegate)?;
         let files = Self { folder, tidegate };
         files.sh(certificate)?;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::credentials::Credential;
-use super::{Case, tunnel};
+use super::{Case, handshakes, tunnel};
 use crate::launch::{Process, output};
 
 /// Flags are split at spaces. A tab is a space within one.
@@ -21,7 +21,7 @@ pub enum Load {
     /// From wrk, with a new credential in each request.
     Fresh(Credential),
     H2load(&'static str),
-    /// Full ones, with one request each, from OpenSSL.
+    /// Full ones, with one request each.
     Handshakes,
     /// Echoed through WebSockets.
     Messages,
@@ -43,13 +43,7 @@ impl Case {
             Load::Messages => return tunnel::exchange(to, core),
             Load::Wrk(flags) => (wrk(flags)?, of_wrk),
             Load::Fresh(_) => (wrk("-c 8 -s fresh.lua")?, of_wrk),
-            Load::Handshakes => {
-                let line = format!(
-                    "openssl s_time -new -time 1 -connect {to} -www {}",
-                    self.path
-                );
-                (run(&line, core, files)?, of_openssl)
-            }
+            Load::Handshakes => return handshakes::make(to, core, files),
             Load::H2load(flags) => (h2load(&format!("{flags} {url}"), core, files)?, of_h2load),
         };
         let replies = read(&summary).with_context(|| format!("the client said:\n{summary}"))?;
@@ -73,7 +67,7 @@ impl Case {
     }
 }
 
-/// Asks the gate itself, since OpenSSL reads no status and a refused gRPC call has a 200.
+/// Asks the gate itself, since a refused gRPC call has a 200.
 pub(super) fn ensure_none_refused(gate: &Process) -> Result<()> {
     let mut socket = UnixStream::connect(gate.folder().join("admin"))?;
     socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
@@ -87,6 +81,19 @@ pub(super) fn ensure_none_refused(gate: &Process) -> Result<()> {
         "the gate counted no work"
     );
     ensure!(!counts("refused"), "the gate refused some of the work");
+    Ok(())
+}
+
+/// A plain refusal has the same status, and costs less.
+pub(super) fn ensure_waiting_page(gate: SocketAddr) -> Result<()> {
+    let mut socket = TcpStream::connect(gate)?;
+    socket.set_read_timeout(Some(Duration::from_secs(30)))?;
+    socket.write_all(
+        b"GET / HTTP/1.0\r\nAccept: text/html\r\nSec-Fetch-Mode: navigate\r\n\
+        Sec-Fetch-Dest: document\r\nX-Forwarded-For: 192.0.2.7\r\n\r\n",
+    )?;
+    let reply = std::io::read_to_string(socket)?;
+    ensure!(reply.contains("tidegate_pass="), "no waiting page:\n{reply}");
     Ok(())
 }
 
@@ -137,11 +144,6 @@ fn of_h2load(summary: &str) -> Option<Replies> {
         served: number_before(summary, " succeeded, ")?,
         refused: number_before(summary, " failed, ")?,
     })
-}
-
-fn of_openssl(summary: &str) -> Option<Replies> {
-    let served = number_before(summary, " connections in ")?;
-    Some(Replies { served, refused: 0 })
 }
 
 fn number_before(text: &str, words: &str) -> Option<u64> {

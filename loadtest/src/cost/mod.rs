@@ -2,8 +2,10 @@
 
 mod cases;
 pub mod commands;
+mod cores;
 mod credentials;
 mod files;
+mod handshakes;
 pub mod latency;
 mod load;
 pub mod reload;
@@ -14,6 +16,7 @@ mod usage;
 use anyhow::{Context, Result};
 
 pub use self::cases::{CASES, Case};
+use self::cases::WAITING_PAGE;
 use self::credentials::Issuer;
 pub use self::files::Files;
 use self::load::Load;
@@ -28,10 +31,10 @@ pub struct Method {
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u8).range(1..))]
     pub rounds: u8,
     /// The core that the proxy has to itself
-    #[arg(long, default_value_t = 0)]
+    #[arg(long, default_value_t = cores::allowed(0))]
     pub proxy_core: u32,
     /// The core that the clients share with the origin
-    #[arg(long, default_value_t = 1)]
+    #[arg(long, default_value_t = cores::allowed(1))]
     pub load_core: u32,
     #[command(flatten)]
     pub programs: Programs,
@@ -79,6 +82,9 @@ impl Method {
         for (process, cost) in &running {
             if cost.proxy == Proxy::Tidegate && !case.shape.full {
                 load::ensure_none_refused(process)?;
+            }
+            if cost.proxy == Proxy::Tidegate && case.name == WAITING_PAGE {
+                load::ensure_waiting_page(process.address)?;
             }
         }
         Ok(running.into_iter().map(|(_, cost)| cost).collect())

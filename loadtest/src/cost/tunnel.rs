@@ -6,7 +6,8 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use rustix::thread::{CpuSet, sched_setaffinity};
+
+use super::cores::stay_on;
 
 const UPGRADE: &str = "Connection: Upgrade\r\nUpgrade: websocket\r\n";
 /// HAProxy checks that the second is the hash of the first.
@@ -80,10 +81,4 @@ fn read_head(stream: &TcpStream) -> io::Result<String> {
     let (mut reader, mut head) = (BufReader::new(stream), String::new());
     while reader.read_line(&mut head)? > "\r\n".len() {}
     Ok(head)
-}
-
-fn stay_on(core: u32) -> io::Result<()> {
-    let mut cores = CpuSet::new();
-    cores.set(core as usize);
-    Ok(sched_setaffinity(None, &cores)?)
 }
