@@ -87,6 +87,10 @@ const DEFER: Shape = Shape {
     defer: true,
     ..PLAIN
 };
+const OBSERVE: Shape = Shape {
+    observe: true,
+    ..PLAIN
+};
 const TWO_THREADS: Shape = Shape {
     threads: 2,
     ..PLAIN
@@ -96,6 +100,9 @@ pub const CASES: &[Case] = &[
     HTTP1,
     case("browser", PLAIN, Load::Wrk("-c 32 -s browser.lua"))
         .at("/shop/Caf%C3%A9/items/7?page=2&sort=price"),
+    case("browser-with-pass", PLAIN, Load::Wrk("-c 32 -s pass.lua")),
+    case("observe", OBSERVE, HTTP1.load),
+    case("access-log", Shape { log: true, ..PLAIN }, HTTP1.load).against(&[Nginx]),
     case("http2", HTTP2, Load::H2load("-c 4 -m 8 -n 30000")),
     case("tls", TLS, HTTP1.load),
     case("tls-handshakes", TLS, Load::Handshakes),
@@ -170,6 +177,9 @@ impl Case {
         }
         let mut policy = DEFAULT_POLICY.replace("routes:\n", &routes);
         policy.push_str("quotas: [{scope: tenant, rate: 1000000/s}]\n");
+        if self.shape.observe {
+            policy.push_str("mode: observe\n");
+        }
         if self.shape.full {
             policy.push_str("capacity: {concurrency: 1, queue: {items: 1}}\n");
         }

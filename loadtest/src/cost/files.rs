@@ -64,6 +64,9 @@ impl Files {
         fs::write(file("browser.lua"), BROWSER)?;
         let anonymous = "wrk.headers['X-Tenant'] = nil";
         fs::write(file("visitor.lua"), format!("{BROWSER}{anonymous}"))?;
+        // It has a pass's form, so its signature is checked.
+        let pass = "wrk.headers.Cookie = wrk.headers.Cookie .. '; tidegate_pass=' .. ('A'):rep(46)";
+        fs::write(file("pass.lua"), format!("{BROWSER}{anonymous}\n{pass}"))?;
         // An uncompressed gRPC message of two bytes.
         fs::write(file("call"), [0, 0, 0, 0, 2, 8, 1])?;
         let certificate = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 \

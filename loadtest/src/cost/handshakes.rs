@@ -1,4 +1,5 @@
-//! Full TLS handshakes that open as a browser's do, with shares for X25519MLKEM768 and X25519.
+//! Full TLS handshakes that open as a browser's do, with AES-128 first and shares for X25519MLKEM768
+//! and X25519.
 //! The load generators at hand have an OpenSSL that knows no ML-KEM.
 
 use std::io::{Read, Write};
@@ -9,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow, ensure};
 use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
-use rustls::crypto::aws_lc_rs::{default_provider, kx_group};
+use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider, kx_group};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
@@ -24,6 +25,11 @@ pub fn make(to: SocketAddr, core: u32, files: &Path) -> Result<u64> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(files.join("tls.pem"))?)?;
     let provider = CryptoProvider {
+        cipher_suites: vec![
+            cipher_suite::TLS13_AES_128_GCM_SHA256,
+            cipher_suite::TLS13_AES_256_GCM_SHA384,
+            cipher_suite::TLS13_CHACHA20_POLY1305_SHA256,
+        ],
         kx_groups: vec![
             kx_group::X25519MLKEM768,
             kx_group::X25519,

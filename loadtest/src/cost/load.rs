@@ -93,7 +93,10 @@ pub(super) fn ensure_waiting_page(gate: SocketAddr) -> Result<()> {
         Sec-Fetch-Dest: document\r\nX-Forwarded-For: 192.0.2.7\r\n\r\n",
     )?;
     let reply = std::io::read_to_string(socket)?;
-    ensure!(reply.contains("tidegate_pass="), "no waiting page:\n{reply}");
+    ensure!(
+        reply.contains("tidegate_pass="),
+        "no waiting page:\n{reply}"
+    );
     Ok(())
 }
 

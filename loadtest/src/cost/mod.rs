@@ -15,8 +15,8 @@ mod usage;
 
 use anyhow::{Context, Result};
 
-pub use self::cases::{CASES, Case};
 use self::cases::WAITING_PAGE;
+pub use self::cases::{CASES, Case};
 use self::credentials::Issuer;
 pub use self::files::Files;
 use self::load::Load;

@@ -67,6 +67,10 @@ pub struct Shape {
     /// Requests carry a JWT, or an admission token.
     pub jwt: bool,
     pub token: bool,
+    /// The policy only observes.
+    pub observe: bool,
+    /// Each request gets a line in an access log.
+    pub log: bool,
     /// Beyond the usual ones.
     pub routes: u32,
     pub threads: u8,
@@ -84,6 +88,8 @@ impl Shape {
         closed: None,
         jwt: false,
         token: false,
+        observe: false,
+        log: false,
         routes: 0,
         threads: 1,
     };
@@ -222,6 +228,9 @@ fn tidegate(setup: &Setup, folder: &Path, listen: SocketAddr) -> Result<Command>
     if shape.tls {
         command.arg("--tls-cert").arg(files.join("tls.pem"));
         command.arg("--tls-key").arg(files.join("tls.pem.key"));
+    }
+    if shape.log {
+        command.arg("--access-log").arg(folder.join("access.log"));
     }
     if shape.jwt {
         command.arg("--jwks").arg(files.join("jwks.json"));
