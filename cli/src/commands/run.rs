@@ -31,6 +31,11 @@ use crate::config::{Config, Limits, domain, with_variable};
 
 /// More would only contend for the gate's lock.
 const MAX_DEFAULT_THREADS: usize = 8;
+/// A thread finishes with so many ready sockets before it asks for more. With Tokio's 1,024, a flood's
+/// half-served requests push each other out of the processor's cache.
+const SOCKETS_AT_ONCE: usize = 32;
+/// To read the request, to queue it, to refuse it and to write.
+const POLLS_OF_A_REFUSAL: u32 = 4;
 
 #[derive(Debug, clap::Args)]
 #[command(mut_args = with_variable)]
@@ -264,13 +269,17 @@ fn bounds(limits: &Limits, memory: usize, descriptors: usize) -> Bounds {
 fn runtime(threads: Option<u16>) -> Result<Runtime> {
     // This follows a container's CPU quota.
     let available = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    let runtime = match threads.map_or_else(|| available().min(MAX_DEFAULT_THREADS), usize::from) {
-        1 => Builder::new_current_thread().enable_all().build(),
-        threads => Builder::new_multi_thread()
-            .worker_threads(threads)
-            .thread_name("proxy")
-            .enable_all()
-            .build(),
+    let threads = threads.map_or_else(|| available().min(MAX_DEFAULT_THREADS), usize::from);
+    let mut runtime = match threads {
+        1 => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
     };
-    runtime.into_diagnostic()
+    runtime
+        .worker_threads(threads)
+        .thread_name("proxy")
+        .max_io_events_per_tick(SOCKETS_AT_ONCE)
+        .event_interval(SOCKETS_AT_ONCE as u32 * POLLS_OF_A_REFUSAL)
+        .enable_all()
+        .build()
+        .into_diagnostic()
 }
