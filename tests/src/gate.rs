@@ -117,6 +117,13 @@ impl Gate {
         prlimit(Some(self.pid()), Resource::Fsize, limit).unwrap();
     }
 
+    /// How many of its descriptors are ends of pipes.
+    pub fn pipe_ends(&self) -> usize {
+        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap();
+        let targets = descriptors.filter_map(|entry| std::fs::read_link(entry.ok()?.path()).ok());
+        (targets.filter(|it| it.to_string_lossy().starts_with("pipe:"))).count()
+    }
+
     fn pid(&self) -> Pid {
         Pid::from_raw(self.child.id().unwrap().cast_signed()).unwrap()
     }

@@ -9,7 +9,7 @@
 //! | [`client`] | Reads a request from a client and writes its response, in either protocol. |
 //! | [`backend`] | Connects to a backend, sends it a request and pools the connection. |
 //! | `request`, [`fields`], `body` | A message, the same in every version of HTTP. |
-//! | `wire`, `link`, [`tls`] | The bytes underneath. |
+//! | `wire`, `link`, `splice`, [`tls`] | The bytes underneath. |
 //! | [`memory`], [`descriptors`] | What all connections hold together. |
 
 mod address;
@@ -27,6 +27,7 @@ pub mod listen;
 pub mod memory;
 mod peer;
 mod request;
+mod splice;
 mod timer;
 pub mod tls;
 mod wire;
@@ -37,5 +38,6 @@ pub use self::fetch::Fetcher;
 pub use self::link::Link;
 pub use self::peer::{AltName, Certificate, Destination, Peer, TrustedProxies, parse_hop};
 pub use self::request::{Request, RequestError};
+pub use self::splice::{Lost, Splice};
 pub use self::timer::Alarm;
 pub use self::wire::Wire;

@@ -18,6 +18,11 @@ pub trait Link: AsyncRead + AsyncWrite + Debug + Send + Unpin {
     /// The socket at the bottom.
     fn socket(&self) -> BorrowedFd<'_>;
 
+    /// The same, if it is TCP and nothing stands between.
+    fn plain_tcp(&self) -> Option<&TcpStream> {
+        None
+    }
+
     /// How much it takes from a writer before the socket does.
     fn write_buffer_bytes(&self) -> usize {
         0
@@ -27,6 +32,10 @@ pub trait Link: AsyncRead + AsyncWrite + Debug + Send + Unpin {
 impl Link for TcpStream {
     fn socket(&self) -> BorrowedFd<'_> {
         self.as_fd()
+    }
+
+    fn plain_tcp(&self) -> Option<&TcpStream> {
+        Some(self)
     }
 }
 

@@ -143,7 +143,8 @@ impl Admin {
                 let request = match client.next_request(&mut alarm, HEAD_TIMEOUT).await {
                     Ok(request) => request,
                     Err(error) => {
-                        listen::reject(&*self.service, &mut client, error, &mut alarm).await;
+                        listen::reject(&*self.service, &mut client, error);
+                        client::deliver(&mut client, &mut alarm).await;
                         break;
                     }
                 };

@@ -1,8 +1,10 @@
 //! The gate's two cookies, which are taken out of a request before anything else looks at it.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use http::{HeaderValue, header};
+use memchr::memmem::Finder;
 use tidegate_transport::Request;
 use tidegate_transport::fields::Emit;
 
@@ -10,6 +12,8 @@ use tidegate_transport::fields::Emit;
 pub const PASS: &str = "tidegate_pass";
 /// The answer to its puzzle. The page's script sets it.
 pub const PROOF: &str = "tidegate_proof";
+
+static COMMON_START: LazyLock<Finder> = LazyLock::new(|| Finder::new("tidegate_p"));
 
 /// A request without the gate's cookies, and their values.
 pub struct Taken<'a> {
@@ -23,7 +27,9 @@ pub fn take(request: &Request) -> Option<Box<Taken<'_>>> {
     let lines = request.head.headers.get_all(header::COOKIE);
     let is_ours = |cookie: &[u8]| value_of(cookie, PASS).or(value_of(cookie, PROOF)).is_some();
     let all = || lines.iter().flat_map(cookies);
-    if !all().any(is_ours) {
+    // Far quicker than splitting a long line.
+    let may_have = |line: &HeaderValue| COMMON_START.find(line.as_bytes()).is_some();
+    if !lines.iter().any(may_have) || !all().any(is_ours) {
         return None;
     }
     let mut others = lines.iter().filter_map(|line| {

@@ -45,8 +45,7 @@ impl Handler for Service {
             return client::deliver(client, alarm).await;
         }
         if self.deferral.is_asked_for_status(request) {
-            Box::pin(self.deferral.send_status(client, request, &self.pages)).await;
-            return client::deliver(client, alarm).await;
+            return Box::pin(self.deferral.send_status(client, request, &self.pages)).await;
         }
         super::serve(
             self,

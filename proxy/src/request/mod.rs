@@ -35,6 +35,7 @@ mod progress;
 pub mod replay;
 mod response;
 mod shape;
+mod splice;
 mod throttle;
 mod transfer;
 mod trial;
@@ -129,7 +130,7 @@ enum Sender<'a> {
     },
 }
 
-/// Classifies a request and sees it through. Returns when the client has the whole response or has
+/// Classifies a request and sees it through. Returns when the whole response is sent or the client has
 /// left, with the problem that the gate answered with, if it did.
 async fn serve(
     service: &Service,
@@ -147,14 +148,12 @@ async fn serve(
     let taken = pass::cookies::take(request);
     if taken.is_some() && pass::page::is_for_style_sheet(request) {
         pass::page::send_style_sheet(client, pass::is_secure(request, peer));
-        client::deliver(client, alarm).await;
         return None;
     }
     let request = taken.as_ref().map_or(request, |taken| &taken.request);
     if let Some(url) = pass::way_back::beyond_detour(request) {
         let has_ticket = taken.as_ref().is_some_and(|it| it.pass.is_some());
         pass::way_back::send_detour(client, request, &url, has_ticket, &service.pages);
-        client::deliver(client, alarm).await;
         return None;
     }
     let headers = &request.head.headers;
@@ -295,10 +294,9 @@ async fn serve(
     // A stored request that finds no room has not been refused: it stays.
     if !is_replay {
         if let Problem::Refused(_) = problem {
-            shape::refused(&exchange);
+            shape::record(&exchange, None, Instant::now());
         }
         exchange.send_problem(problem);
-        exchange.deliver().await;
     }
     Some(problem)
 }
@@ -406,10 +404,12 @@ impl<'a, C: Client> Exchange<'a, C> {
     ) -> Result<Option<ActivityGuard<'a>>, Problem> {
         let fate = Fate::of(result, transfer.in_flight.address.is_some());
         (transfer.metering).settle(self, &mut transfer.in_flight.permit, fate);
+        let now = Instant::now();
+        let backend_time = transfer.backend_time(now);
         if !matches!(result, Err(Problem::Refused(_))) {
-            shape::served(self, &transfer);
+            shape::record(self, Some(backend_time), now);
         }
-        (self.log).released(|| transfer.backend_time(Instant::now()));
+        self.log.released(backend_time);
         let (in_flight, progress) = (&transfer.in_flight, &transfer.progress);
         if let Some(login) = transfer.login {
             login::keep(self, login, progress.is_challenged);
@@ -426,7 +426,7 @@ impl<'a, C: Client> Exchange<'a, C> {
             let verdict = in_flight.grpc_status.map_or(status, grpc::Status::as_http);
             self.service.credentials.answered(self.proofs, verdict);
             (self.in_pod.habits(self.upstream)).inspect(|it| it.note_answer());
-            self.log.responded(status, in_flight.is_session());
+            self.log.responded(status, in_flight.is_session(), now);
         }
         self.intake.release();
         Ok(transfer.forwarding)

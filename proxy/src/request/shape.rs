@@ -10,30 +10,16 @@ use tidegate_transport::client::Client;
 use tokio::time::Instant;
 
 use super::Exchange;
-use super::transfer::Transfer;
 
-/// The backend has finished with it.
-pub fn served(exchange: &Exchange<'_, impl Client>, transfer: &Transfer<'_>) {
-    record(exchange, false, |now| transfer.backend_time(now));
-}
-
-/// The gate has refused it.
-pub fn refused(exchange: &Exchange<'_, impl Client>) {
-    record(exchange, true, |_| Duration::ZERO);
-}
-
-fn record(
-    exchange: &Exchange<'_, impl Client>,
-    is_refused: bool,
-    backend_time: impl FnOnce(Instant) -> Duration,
-) {
+/// `backend_time` is absent if the gate has refused it.
+pub fn record(exchange: &Exchange<'_, impl Client>, backend_time: Option<Duration>, now: Instant) {
     let (shapes, classified) = (&exchange.service.shapes, exchange.classified);
     if !shapes.has_readers(exchange.policy) || classified.health || exchange.is_replay() {
         return;
     }
-    let now = Instant::now();
+    let (is_refused, backend_time) = (backend_time.is_none(), backend_time.unwrap_or_default());
     if classified.scope.kind() != ScopeKind::Anonymous {
-        return shapes.record_scoped(now, backend_time(now));
+        return shapes.record_scoped(now, backend_time);
     }
     let head = &exchange.request.head;
     let seen = Seen {
@@ -41,7 +27,7 @@ fn record(
         target: exchange.request.path_and_query(),
         user_agent: (head.headers.get(USER_AGENT)).map_or(&[][..], HeaderValue::as_bytes),
         client: exchange.client_address,
-        backend_time: backend_time(now),
+        backend_time,
         is_refused,
         routed: Some((&classified.route.name, classified.class)),
     };

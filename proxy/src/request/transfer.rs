@@ -13,7 +13,7 @@ use tidegate_transport::backend::{Backend, NoHead};
 use tidegate_transport::client::Client;
 use tidegate_transport::listen::table::ActivityGuard;
 use tidegate_transport::memory::BUDGET;
-use tidegate_transport::{Body, CHUNK_BYTES, Frame, Request, backlog_limit, fields};
+use tidegate_transport::{Body, CHUNK_BYTES, Frame, Request, Splice, backlog_limit, fields};
 use tokio::time::Instant;
 
 use super::in_flight::{InFlight, SetBy};
@@ -55,6 +55,8 @@ pub struct Transfer<'a> {
     pub progress: Progress,
     pub metering: Metering<'a>,
     pub withheld: Option<Box<Withheld>>,
+    /// The rest of the response, while the kernel moves it.
+    pub splice: Option<Box<Splice>>,
     /// What this attempt has yet to send of the body that is in hand. A backend's connection copies
     /// what it cannot write at once, so a large body is given to it in pieces.
     unsent: Bytes,
@@ -96,6 +98,7 @@ impl<'a> Transfer<'a> {
             progress: Progress::new(admitted),
             metering: Metering::new(exchange, admitted),
             withheld: None,
+            splice: None,
             unsent: Bytes::new(),
             rate_limit: exchange.rate_limit(),
             is_private: login.is_some() || login::is_login(&request.head.headers),
@@ -222,6 +225,7 @@ impl<'a> Transfer<'a> {
             return Err(Ending::Cancelled);
         }
         if self.progress.blocked
+            && self.splice.is_none()
             && (self.progress.presence == Presence::Gone
                 || exchange.client.backlog() < backlog_limit())
         {
@@ -403,6 +407,10 @@ impl<'a> Transfer<'a> {
     ) -> Result<(), Ending> {
         self.progress.blocked = false;
         while !self.progress.downloaded {
+            self.poll_splice(cx, now)?;
+            if self.splice.is_some() {
+                break;
+            }
             if exchange.client.backlog() >= backlog_limit() {
                 self.flush_client(exchange.client, cx);
                 self.progress.blocked = self.progress.presence != Presence::Gone
@@ -427,31 +435,20 @@ impl<'a> Transfer<'a> {
                 self.in_flight.report_reset(broken.reset);
                 Ending::Failed(Problem::UpstreamFailed)
             })?;
-            self.progress.moved_at = now;
             match &frame {
                 // A stream's work shows in its first byte: its head often comes at once. A call's
                 // result shows only in its trailers.
                 Frame::Data(data) => {
-                    // A session's heartbeats often come from outside the backend's workers.
-                    let is_error =
-                        (self.progress.response).is_some_and(|it| failure(it.0).is_some());
-                    if take(&mut self.progress.is_drained)
-                        && !self.in_flight.is_session()
-                        && !is_error
-                    {
-                        self.in_flight.hear(now);
-                    }
                     let has_begun = self.metering.data(data, &mut self.in_flight.permit);
                     match exchange.request.is_grpc() {
                         _ if !has_begun => {}
                         true => self.in_flight.time(Outcome::Success),
                         false => self.in_flight.report(Outcome::Success),
                     }
-                    self.progress.pace.moved(data.len());
-                    self.in_flight.moved(NetworkEgress, data.len(), now);
+                    self.note_download(data.len(), now);
                 }
                 Frame::End(trailers) => {
-                    self.progress.downloaded = true;
+                    (self.progress.downloaded, self.progress.moved_at) = (true, now);
                     // Before the client has the end, and can send its next request.
                     (self.metering).settle(exchange, &mut self.in_flight.permit, Fate::Finished);
                     match trailers.as_deref().and_then(grpc::Status::of) {
@@ -465,8 +462,21 @@ impl<'a> Transfer<'a> {
             if self.progress.presence != Presence::Gone {
                 self.pass_frame(exchange.client, frame);
             }
+            self.try_splice(exchange, backend, cx);
         }
         Ok(())
+    }
+
+    /// Counts bytes of the response's body.
+    pub fn note_download(&mut self, bytes: usize, now: Instant) {
+        self.progress.moved_at = now;
+        let is_error = (self.progress.response).is_some_and(|it| failure(it.0).is_some());
+        // A session's heartbeats often come from outside the backend's workers.
+        if take(&mut self.progress.is_drained) && !self.in_flight.is_session() && !is_error {
+            self.in_flight.hear(now);
+        }
+        self.progress.pace.moved(bytes);
+        self.in_flight.moved(NetworkEgress, bytes, now);
     }
 
     /// Whether to read on, although the client has not taken a `backlog` of bytes.
@@ -486,7 +496,7 @@ impl<'a> Transfer<'a> {
         }
     }
 
-    fn leave(&mut self, presence: Presence) {
+    pub fn leave(&mut self, presence: Presence) {
         self.progress.presence = presence;
         self.in_flight.client_left();
     }

@@ -13,6 +13,10 @@ use tidegate_transport::{Peer, fields, parse_hop};
 /// One forged header should not raise a hint.
 const MIN_REQUESTS: u64 = 10;
 
+/// A share is known well enough after so many requests, and one in [`ONE_IN`] is looked at from then on.
+const ALL_UP_TO: u64 = 1000;
+const ONE_IN: u8 = 16;
+
 /// Where nginx, Cloudflare, Akamai, Fastly and Fly.io name the client.
 static CLIENT_HEADERS: [HeaderName; 5] = [
     HeaderName::from_static("x-real-ip"),
@@ -34,6 +38,7 @@ const IGNORED_SCOPE: &str = "a scope header is being ignored, because its sender
 /// Counts of what the traffic has shown since the start.
 #[derive(Debug, Default)]
 pub struct Hints {
+    /// Those that were looked at.
     requests: AtomicU64,
     forwarded_by_untrusted: AtomicU64,
     /// Requests with one of the [`CLIENT_HEADERS`] that names someone other than their client.
@@ -50,6 +55,10 @@ impl Hints {
     /// it.
     pub fn observe(&self, peer: &Peer, facts: &Facts<'_>, ignored_scope: bool) {
         let count_if = |count: &AtomicU64, holds: bool| holds.then(|| count.fetch_add(1, Relaxed));
+        count_if(&self.ignored_scope, ignored_scope);
+        if self.requests.load(Relaxed) >= ALL_UP_TO && fastrand::u8(..ONE_IN) != 0 {
+            return;
+        }
         self.requests.fetch_add(1, Relaxed);
         if peer.via_trusted_proxy {
             self.commonest_client.vote(facts.client);
@@ -61,7 +70,6 @@ impl Hints {
         let mut named = values.filter_map(|it| parse_hop(it.as_bytes())).peekable();
         let is_another = named.peek().is_some() && named.all(|it| it != facts.client);
         count_if(&self.named_otherwise, is_another);
-        count_if(&self.ignored_scope, ignored_scope);
     }
 
     /// Forgets what was seen of scope headers, since the new policy may believe other peers.

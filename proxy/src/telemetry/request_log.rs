@@ -148,17 +148,15 @@ impl<'a> RequestLog<'a> {
         self.meters.counts.lock().abandoned += 1;
     }
 
-    /// It gives its seat back. The clock is read only for a scope that is reported.
-    pub fn released(&mut self, backend_time: impl FnOnce() -> Duration) {
-        if self.classified.is_some_and(Classified::is_reported) {
-            self.backend_time = backend_time();
-        }
+    /// It gives its seat back.
+    pub fn released(&mut self, backend_time: Duration) {
+        self.backend_time = backend_time;
     }
 
     /// The backend's response has ended. A session's length is not counted as latency.
-    pub fn responded(&mut self, status: StatusCode, is_session: bool) {
+    pub fn responded(&mut self, status: StatusCode, is_session: bool, now: Instant) {
         self.status = Some(status);
-        let duration = self.arrived.elapsed();
+        let duration = now - self.arrived;
         let mut counts = self.meters.counts.lock();
         counts.responses[usize::from(status.as_u16() / 100).clamp(1, 5) - 1] += 1;
         if !is_session {

@@ -10,6 +10,7 @@ mod carrying;
 mod chains;
 mod crawlers;
 mod denial;
+mod downloads;
 mod forwarding;
 mod handover;
 mod headers;

@@ -15,6 +15,7 @@ use super::{Attempt, Backend, NoHead};
 use crate::body::{Body, Broken, Frame, Side};
 use crate::fields;
 use crate::http1::{self, Writer};
+use crate::splice::Splice;
 use crate::wire::Wire;
 
 /// Pingora's own error would quote the response, so every failure to parse gets these words.
@@ -34,6 +35,7 @@ pub struct Http1Backend {
     request_ended: bool,
     /// What the request's body would be to a backend that answers without reading it.
     leftover: Leftover,
+    rest: Rest,
     /// The backend has sent something, or has closed.
     has_news: bool,
     sent: Instant,
@@ -41,6 +43,18 @@ pub struct Http1Backend {
     took: Option<Duration>,
     /// On a new connection, until the backend shows that it has accepted it.
     unaccepted: Option<Unaccepted>,
+}
+
+/// What is still to come of the response's body.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rest {
+    Unknown,
+    /// So many bytes, of which the parser may hold some that came with the head.
+    Whole(u64),
+    /// So many bytes, of which the parser holds none.
+    Unread(u64),
+    /// It has gone around the parser.
+    Spliced,
 }
 
 /// A backend that answers without reading a body, and keeps the connection, takes the body for the
@@ -112,6 +126,7 @@ impl Http1Backend {
             is_private: attempt.is_private,
             request_ended: false,
             leftover: Leftover::Nothing,
+            rest: Rest::Unknown,
             has_news: false,
             sent,
             took: None,
@@ -187,11 +202,21 @@ impl Backend for Http1Backend {
                 body == Body::Streamed && response.headers.contains_key(header::TRANSFER_ENCODING);
             self.writer.wire().begin_body(is_chunked);
         }
+        if let Body::Sized(length) = body {
+            self.rest = Rest::Whole(length);
+        }
         Poll::Ready(Ok((response, body)))
     }
 
     fn break_off(&mut self) {
         self.writer.break_off();
+    }
+
+    fn splice_to(&mut self, wire: &Wire) -> Option<Splice> {
+        let Rest::Unread(length @ 1..) = self.rest else {
+            return None;
+        };
+        Splice::new(self.writer.wire(), wire, length).inspect(|_| self.rest = Rest::Spliced)
     }
 
     fn may_decline(&self) -> bool {
@@ -201,7 +226,8 @@ impl Backend for Http1Backend {
     fn recycle(mut self: Box<Self>) -> Option<Wire> {
         // A connection persists only if both messages were read to their ends (RFC 9112, 9.3).
         let (session, wire) = (self.session.as_mut()?, self.writer.wire());
-        let is_whole = self.request_ended && self.writer.backlog() == 0 && session.is_body_done();
+        let is_read = self.rest == Rest::Spliced || session.is_body_done();
+        let is_whole = self.request_ended && self.writer.backlog() == 0 && is_read;
         session.respect_keepalive();
         if !is_whole || !session.will_keepalive() || !wire.with_unread(|it| it.is_empty()) {
             return None;
@@ -230,6 +256,9 @@ impl Side for Http1Backend {
         let Some(session) = &mut self.session else {
             return http1::poll_tunnel(self.writer.wire(), cx);
         };
+        if self.rest == Rest::Spliced {
+            return Poll::Ready(Ok(Frame::End(None)));
+        }
         let read = http1::poll_session(cx, session.read_body_bytes());
         if session.was_upgraded() {
             // That read took whatever came with the head. A tunnel needs no parser, nor its buffer.
@@ -242,7 +271,12 @@ impl Side for Http1Backend {
         let wire = self.writer.wire();
         Poll::Ready(Ok(match http1::frame(wire, ready!(read))? {
             Frame::End(_) => Frame::End(wire.end_message(0)),
-            data => data,
+            Frame::Data(data) => {
+                if let Rest::Whole(length) | Rest::Unread(length) = self.rest {
+                    self.rest = Rest::Unread(length.saturating_sub(data.len() as u64));
+                }
+                Frame::Data(data)
+            }
         }))
     }
 

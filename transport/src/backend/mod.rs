@@ -23,6 +23,7 @@ pub(crate) use self::dial::connect;
 pub use self::endpoint::Endpoint;
 use crate::body::{Body, Side, may_have_body};
 use crate::fields;
+use crate::splice::Splice;
 use crate::wire::Wire;
 
 /// A backend that has been sent a request's head.
@@ -35,6 +36,12 @@ pub trait Backend: Side + Send {
 
     /// Accounts for what has arrived of a response that is not being read.
     fn read_ahead(&mut self, _cx: &mut Context<'_>) {}
+
+    /// Hands the rest of a body over, to be sent on `wire` as it is. `None` if it must be read as usual.
+    /// When the splice is done, the next frame is the end.
+    fn splice_to(&mut self, _wire: &Wire) -> Option<Splice> {
+        None
+    }
 
     /// Whether it may yet say that it has not acted on the request.
     fn may_decline(&self) -> bool;

@@ -418,6 +418,10 @@ impl Client for Http1Client {
         });
     }
 
+    fn own_connection(&self) -> Option<&Wire> {
+        Some(self.wire())
+    }
+
     fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         // Whatever arrives is a pipelined request, and is kept for its turn (RFC 9112, 9.3.2).
         match self.wire().poll_fill_to(cx, MAX_HEAD_BYTES) {

@@ -15,6 +15,7 @@ use crate::batch;
 use crate::body::{Body, Frame, Side, may_have_body};
 use crate::fields::{self, Emit};
 use crate::timer::Alarm;
+use crate::wire::Wire;
 
 /// How long a client that owes bytes, or has bytes to take, may stay still while nobody else needs
 /// what it holds. A paused video or a laptop's nap fits in this.
@@ -24,6 +25,11 @@ pub const PAUSE_TIMEOUT: Duration = Duration::from_secs(3600);
 pub trait Client: Side + Send + Sync {
     /// Sends a response's head. Any number of 1xx heads may come before the final one.
     fn send_head(&mut self, head: Head<'_>, fields: impl FnOnce(Emit<'_>));
+
+    /// Its connection, if it has that to itself and writes to it itself.
+    fn own_connection(&self) -> Option<&Wire> {
+        None
+    }
 
     /// Ready once the client seems to have left. Only for when its body is not being read.
     fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()>;
@@ -95,7 +101,8 @@ pub fn respond(
 
 /// Waits until the client has taken all that was sent, and gives it up if it stalls.
 pub async fn deliver(client: &mut impl Client, alarm: &mut Alarm) {
-    if client.backlog() > 0 {
+    // A shared connection's task batches its writes, and would send a head apart from a late body.
+    if client.backlog() > 0 && client.own_connection().is_some() {
         batch::others_first().await;
     }
     let (mut backlog, mut moved_at) = (client.backlog(), None);

@@ -107,8 +107,12 @@ async fn serve_all<H: Handler>(
             break;
         }
         batch::others_first().await;
+        let _open = connection.registration.open_request();
         // Boxed, so that an idle connection does not carry a request's state.
         Box::pin(serve_one(server, connection, account, client, alarm)).await;
+        client::deliver(client, alarm).await;
+        // The next head is nobody's protected work yet.
+        account.unprotect();
     }
 }
 
@@ -119,13 +123,12 @@ async fn serve_one<H: Handler>(
     client: &mut Http1Client,
     alarm: &mut Alarm,
 ) {
-    let _open = connection.registration.open_request();
     let request = match client
         .next_request(alarm, server.settings.head_timeout)
         .await
     {
         Ok(request) => request,
-        Err(error) => return super::reject(&*server.handler, client, error, alarm).await,
+        Err(error) => return super::reject(&*server.handler, client, error),
     };
     if server.handler.is_stopping() {
         client.close_after_response();
@@ -135,6 +138,4 @@ async fn serve_one<H: Handler>(
         .handler
         .serve(connection, account, client, &request, alarm)
         .await;
-    // The next head is nobody's protected work yet.
-    account.unprotect();
 }

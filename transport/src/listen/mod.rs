@@ -17,7 +17,7 @@ use bytes::Bytes;
 pub use self::listeners::Listeners;
 use self::pod::Pod;
 use self::table::Registration;
-use crate::client::{self, Client};
+use crate::client::Client;
 use crate::memory::{Account, Shortage};
 use crate::peer::{Peer, TrustedProxies};
 use crate::request::{Request, RequestError};
@@ -28,8 +28,8 @@ pub trait Handler: Send + Sync + 'static {
     /// What it keeps for each connection, until that has served its last request.
     type State: Default + Send + Sync;
 
-    /// Answers one request, and returns when the client has the whole response or has left.
-    /// `account` pays for the request's bytes.
+    /// Answers one request, and returns when it has sent the whole response or the client has left.
+    /// The listener delivers what is still in the backlog. `account` pays for the request's bytes.
     fn serve(
         &self,
         connection: &Connection<Self::State>,
@@ -93,14 +93,8 @@ fn count_closed(limit: &'static str, count: usize) {
 }
 
 /// Records and answers a request that cannot be served.
-pub async fn reject(
-    handler: &impl Handler,
-    client: &mut impl Client,
-    error: RequestError,
-    alarm: &mut Alarm,
-) {
+pub fn reject(handler: &impl Handler, client: &mut impl Client, error: RequestError) {
     handler.send_error(client, error, handler.record_error(error));
-    client::deliver(client, alarm).await;
 }
 
 /// Answers a request that gives way for want of `shortage`, and records it unless it has an `id`.

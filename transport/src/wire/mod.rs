@@ -22,6 +22,7 @@ use pingora_core::protocols::Stream;
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
 use tokio::time::Instant;
 
 use self::parsing::Parsing;
@@ -266,6 +267,11 @@ impl Wire {
         Pin::new(&mut shared.stream)
             .poll_flush(cx)
             .map_err(|_| BROKEN)
+    }
+
+    /// Lends out the socket, if the connection is plain TCP.
+    pub(crate) fn with_tcp<T>(&self, act: impl FnOnce(&TcpStream) -> T) -> Option<T> {
+        self.0.lock().stream.plain_tcp().map(act)
     }
 
     /// What the link itself holds while a write is blocked.

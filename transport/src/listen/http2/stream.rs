@@ -12,8 +12,8 @@ use h2::server::SendResponse;
 
 use super::Shared;
 use crate::body::Side;
-use crate::client::Client;
 use crate::client::http2::Http2Client;
+use crate::client::{self, Client};
 use crate::fields;
 use crate::listen::{self, Handler};
 use crate::memory::{Account, Shortage};
@@ -80,8 +80,9 @@ async fn serve(
                     .serve(connection, account, client, request, &mut alarm)
                     .await
             }
-            Err(error) => listen::reject(handler, client, *error, &mut alarm).await,
+            Err(error) => listen::reject(handler, client, *error),
         }
+        client::deliver(client, &mut alarm).await;
     });
     poll_fn(|cx| {
         let answered = answer.as_mut().poll(cx);
