@@ -1,10 +1,8 @@
 //! The gate's two cookies, which are taken out of a request before anything else looks at it.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use http::{HeaderValue, header};
-use memchr::memmem::Finder;
 use tidegate_transport::Request;
 use tidegate_transport::fields::Emit;
 
@@ -12,8 +10,6 @@ use tidegate_transport::fields::Emit;
 pub const PASS: &str = "tidegate_pass";
 /// The answer to its puzzle. The page's script sets it.
 pub const PROOF: &str = "tidegate_proof";
-
-static COMMON_START: LazyLock<Finder> = LazyLock::new(|| Finder::new("tidegate_p"));
 
 /// A request without the gate's cookies, and their values.
 pub struct Taken<'a> {
@@ -27,9 +23,7 @@ pub fn take(request: &Request) -> Option<Box<Taken<'_>>> {
     let lines = request.head.headers.get_all(header::COOKIE);
     let is_ours = |cookie: &[u8]| value_of(cookie, PASS).or(value_of(cookie, PROOF)).is_some();
     let all = || lines.iter().flat_map(cookies);
-    // Far quicker than splitting a long line.
-    let may_have = |line: &HeaderValue| COMMON_START.find(line.as_bytes()).is_some();
-    if !lines.iter().any(may_have) || !all().any(is_ours) {
+    if !all().any(is_ours) {
         return None;
     }
     let mut others = lines.iter().filter_map(|line| {
@@ -51,11 +45,7 @@ pub fn take(request: &Request) -> Option<Box<Taken<'_>>> {
     }
     others.for_each(|line| _ = head.append_header(name(), line));
     // A browser sends the cookies of longer paths first (RFC 6265, 5.4), and ours are for `/`.
-    let last = |name| {
-        all()
-            .filter_map(|cookie| value_of(cookie, name))
-            .next_back()
-    };
+    let last = |name| all().filter_map(|cookie| value_of(cookie, name)).last();
     Some(Box::new(Taken {
         request: request.with_head(head),
         pass: last(PASS),
@@ -73,8 +63,11 @@ pub fn emit(name: &str, value: &str, lasts: Duration, is_secure: bool, emit: Emi
     emit(b"Set-Cookie", line.as_bytes());
 }
 
-fn cookies(line: &HeaderValue) -> impl DoubleEndedIterator<Item = &[u8]> {
-    line.as_bytes().split(|byte| *byte == b';')
+/// `split` would look at each byte of a long session cookie in turn.
+fn cookies(line: &HeaderValue) -> impl Iterator<Item = &[u8]> {
+    let (line, mut start) = (line.as_bytes(), 0);
+    let ends = memchr::memchr_iter(b';', line).chain([line.len()]);
+    ends.map(move |end| &line[std::mem::replace(&mut start, end + 1)..end])
 }
 
 fn value_of<'a>(cookie: &'a [u8], name: &str) -> Option<&'a [u8]> {
