@@ -4,20 +4,20 @@ ARG RUST_IMAGE=rust:1-slim-bookworm
 
 FROM ${RUST_IMAGE} AS build
 LABEL tidegate.stage=build
-RUN apt-get update && apt-get install -y --no-install-recommends cmake g++ make
+# After the compilers come the server and the clients that train the gate.
+RUN apt-get update && apt-get install -y --no-install-recommends cmake g++ make nginx wrk nghttp2-client openssl \
+    && { command -v llvm-profdata || rustup component add llvm-tools; }
 WORKDIR /source
 COPY . .
 # Packed relocations save a megabyte. They need glibc 2.36, which the image brings with it.
 ENV RUSTFLAGS="-C link-arg=-Wl,-z,pack-relative-relocs"
-# Built apart, so that neither gets the features that the other asks of a shared dependency.
-RUN cargo build --release --locked -p tidegate \
-    && cargo build --profile small --locked -p tidegate-kube \
-    && mkdir /binaries && cp target/release/tidegate target/small/tidegate-kube /binaries \
-    && rm -r target
+# For `tidegate --version`, since .git is not copied.
+ARG TIDEGATE_COMMIT
+RUN scripts/build-pgo /binaries && rm -r target
 
 FROM ${RUST_IMAGE} AS root
 LABEL tidegate.stage=root
-RUN apt-get update && apt-get install -y --no-install-recommends nftables
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates nftables
 COPY --from=build /binaries /root-fs/usr/local/bin
 COPY LICENSE /root-fs/usr/share/doc/tidegate/
 # The package records let scanners see which libraries these are.

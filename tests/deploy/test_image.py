@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from shell import ROOT, Shell, quoted, remove_image, until
 
-BUILD_SECONDS = 3600
+BUILD_SECONDS = 2 * 3600
+COMMIT = "0123abc"
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +18,8 @@ def built(compose_plugin: dict[str, str]) -> Iterator[str]:
     name = f"tidegate-test/built:{os.getpid()}"
     shell = Shell(ROOT / "deploy/compose", compose_plugin | {"TIDEGATE_IMAGE": name})
     # Through Compose, as its page has the image built.
-    shell("docker compose build --build-arg RUST_IMAGE=tidegate-test/rust", seconds=BUILD_SECONDS)
+    arguments = f"--build-arg RUST_IMAGE=tidegate-test/rust --build-arg TIDEGATE_COMMIT={COMMIT}"
+    shell(f"docker compose build {arguments}", seconds=BUILD_SECONDS)
     yield name
     shell(remove_image(name, "tidegate.stage"))
 
@@ -44,6 +46,7 @@ def test_it_runs_without_root_or_a_writable_root_and_reports_its_health(built: s
     shell = Shell()
     run = "docker run --rm --network none --read-only --cap-drop ALL"
     assert "inject" in shell(f"{run} --entrypoint tidegate-kube {built} --help")
+    assert COMMIT in shell(f"{run} {built} --version")
     assert "no gate answers" in shell.refusal(f"{run} {built} health")
     container = shell(f"{run} --detach {built} run --upstream 127.0.0.1:3000")
     try:

@@ -2,4 +2,7 @@
 FROM tidegate-test/debian
 RUN apt-get install -y --no-install-recommends g++ make && apt-get clean
 COPY toolchain /usr/local
+# In place of what rustup would fetch.
+COPY llvm /opt/llvm
+RUN ln -s /opt/llvm/bin/llvm-profdata /usr/local/bin/ && llvm-profdata --version
 COPY ca-certificates.crt /etc/ssl/certs/
