@@ -1,6 +1,7 @@
 # Each target installs what it lacks. `make help` lists them.
 
 PYTHON_TOOLS = .tools/python/bin
+ACTIONLINT = .tools/actionlint/bin/actionlint
 # The Cargo profile of the gate that test-interop builds, unless TIDEGATE_BINARY names one.
 INTEROP_PROFILE ?= release
 
@@ -47,7 +48,7 @@ soak: $(PYTHON_TOOLS)/pytest $(if $(TIDEGATE_BINARY),,build) ## Floods, reloads 
 	@scripts/need gunicorn:gunicorn prlimit:util-linux
 	$(PYTHON_TOOLS)/pytest -s tests/interop/soak.py
 
-lint: setup $(PYTHON_TOOLS)/pytest ## rustfmt, clippy, ruff, mypy, luacheck, shellcheck, ESLint and tsc
+lint: setup $(PYTHON_TOOLS)/pytest $(ACTIONLINT) ## rustfmt, clippy, ruff, mypy, luacheck, shellcheck, actionlint, ESLint and tsc
 	@scripts/need luacheck:lua-check shellcheck:shellcheck eslint:eslint tsc:node-typescript
 	cargo fmt --all --check
 	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
@@ -58,7 +59,9 @@ lint: setup $(PYTHON_TOOLS)/pytest ## rustfmt, clippy, ruff, mypy, luacheck, she
 	for script in settle restore; do cat proxy/src/fleet/bucket.lua proxy/src/fleet/$$script.lua | \
 		luacheck - --quiet --filename $$script.lua --std lua51 --read-globals redis KEYS ARGV || exit; done
 	luacheck tests/sites/config/flood.lua --quiet --std lua51 --globals init request
-	shellcheck .ci/run tests/model/check scripts/*
+	shellcheck .ci/run tests/model/check scripts/* tests/deploy/base-images \
+		$(addprefix deploy/packages/,check image pack portable debian/postinst debian/postrm)
+	$(ACTIONLINT) .github/workflows/*.yml
 	NODE_PATH=/usr/share/nodejs eslint --format unix proxy/src/admin/dashboard proxy/src/pass/solve.js
 	tsc --project proxy/src/admin/dashboard/jsconfig.json
 	tsc --project proxy/src/pass/jsconfig.json
@@ -70,6 +73,9 @@ $(PYTHON_TOOLS)/pytest: tests/interop/requirements.txt
 	@scripts/venv .tools/python -r $<
 	@touch $@
 
+$(ACTIONLINT):
+	@scripts/conda .tools/actionlint actionlint=1.7
+
 include tests/scopes.mk
 include tests/sites/sites.mk
 include tests/llm/llm.mk
@@ -77,3 +83,4 @@ include proof.mk
 include loadtest/loadtest.mk
 include tests/logs/logs.mk
 include deploy/deploy.mk
+include deploy/packages/packages.mk

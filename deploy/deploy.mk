@@ -2,11 +2,11 @@
 
 KUBE_TOOLS = .tools/kube/bin
 DEPLOY_TESTS = $(PYTHON_TOOLS)/pytest -s -x
-DEPLOY_PARTS = test-chart test-api-server test-compose test-edge test-kubernetes test-injection test-install test-image
+DEPLOY_PARTS = test-chart test-api-server test-compose test-edge test-kubernetes test-injection test-install test-packages test-image
 
 .PHONY: test-deploy $(DEPLOY_PARTS) deploy-build deploy-tools injection-tools test-shapes
 
-test-deploy: ## The image, Compose, systemd, Kubernetes and cargo install
+test-deploy: ## The image, Compose, systemd, Kubernetes, the packages and cargo install
 	@$(MAKE) --no-print-directory -j1 $(DEPLOY_PARTS)
 
 test-chart: $(PYTHON_TOOLS)/pytest $(KUBE_TOOLS)/helm
@@ -46,6 +46,12 @@ injection-tools: deploy-build deploy-tools $(KUBE_TOOLS)/helm
 test-install: setup $(PYTHON_TOOLS)/pytest
 	$(DEPLOY_TESTS) tests/deploy/test_install.py
 
+# TIDEGATE_PACKAGES names a folder that `make dist` has filled. Without it the test packs the binaries itself.
+test-packages: $(if $(TIDEGATE_PACKAGES),,deploy-build) deploy-tools pack-tools
+	@scripts/need lintian:lintian qemu-aarch64-static:qemu-user-static
+	tests/deploy/base-images machine app python
+	$(DEPLOY_TESTS) tests/deploy/test_packages.py
+
 test-image: deploy-tools $(KUBE_TOOLS)/helm
 	tests/deploy/base-images rust
 	$(DEPLOY_TESTS) tests/deploy/test_image.py
@@ -58,6 +64,5 @@ deploy-tools: $(PYTHON_TOOLS)/pytest
 	@docker info >/dev/null || { echo "Please start the Docker engine" >&2; exit 1; }
 
 $(KUBE_TOOLS)/helm:
-	@command -v micromamba >/dev/null || { echo "Please install micromamba" >&2; exit 1; }
-	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/kube --override-channels --channel conda-forge \
+	@scripts/conda .tools/kube \
 		etcd kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm=4 docker-compose=5

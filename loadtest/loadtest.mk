@@ -11,7 +11,7 @@ BENCH_SCENARIOS ?= bulk-storm noisy-tenant costly-tenant workers-fall workers-gr
 	slower-and-busier slower-in-flood thrashing hang retry-storm eight-gates load-step
 COMPARE = $(LOADTEST) run --through tidegate,nginx,haproxy,envoy --at-most $(BENCH_AT_MOST)
 
-.PHONY: demo survey survey-predictions survey-chains bench bench-overload bench-servers bench-chain bench-replicas bench-overflow bench-regions bench-cpu bench-waits bench-engine flood-check build-pgo loadtest-build peers
+.PHONY: demo survey survey-predictions survey-chains bench bench-overload bench-servers bench-chain bench-replicas bench-overflow bench-regions bench-cpu bench-waits bench-engine flood-check loadtest-build peers
 
 demo: setup ## Flood a small backend, without the gate and then with it
 	cargo run --profile demo --locked -p tidegate -- demo
@@ -87,10 +87,6 @@ flood-check: loadtest-build ## Check the gate's protection over sockets (about 2
 	$(LOADTEST) run --check --at-most 20s loadtest/scenarios/no-flood.yaml bulk-storm noisy-tenant
 	$(LOADTEST) run --check --most-held 8 loadtest/scenarios/eight-seats.yaml
 	$(LOADTEST) run --check --at-most 20s --server gunicorn-sync loadtest/scenarios/gunicorn-sync.yaml
-
-build-pgo: loadtest-build ## Build target/pgo/tidegate, optimised by a profile (about 25 minutes)
-	@scripts/need nginx:nginx wrk:wrk h2load:nghttp2-client openssl:openssl taskset:util-linux
-	scripts/build-pgo
 
 loadtest-build: setup
 	cargo build --release --locked -p tidegate -p tidegate-loadtest

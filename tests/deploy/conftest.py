@@ -1,14 +1,13 @@
 """What the deployment tests share. `make test-deploy` installs what they need."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from shell import ROOT, Shell, quoted, remove_image
+from shell import ROOT, Shell, quoted
 
-pytest.register_assert_rewrite("traffic", "cluster")
+pytest.register_assert_rewrite("traffic", "cluster", "server")
 
 
 @pytest.fixture(scope="session")
@@ -25,18 +24,10 @@ def binaries(tmp_path_factory: pytest.TempPathFactory) -> Path:
 @pytest.fixture(scope="session")
 def image(binaries: Path) -> Iterator[str]:
     """The Dockerfile's image, with binaries that are already built in place of its first stage."""
-    context, name = binaries.parent, f"tidegate-test/gate:{os.getpid()}"
-    head, _, *stages = (ROOT / "Dockerfile").read_text().split("\nFROM ")
-    prebuilt = "scratch AS build\nLABEL tidegate.stage=build\nCOPY binaries /binaries"
-    # Its own label, so that clearing up cannot disturb another build.
-    label = f"tidegate.test-{os.getpid()}"
-    recipe = "\nFROM ".join([head, prebuilt, *stages]).replace("tidegate.stage", label)
-    (context / "Dockerfile").write_text(recipe)
-    shutil.copy(ROOT / "LICENSE", context)
-    shell = Shell(context)
-    shell(f"docker build --network host --build-arg RUST_IMAGE=tidegate-test/machine -t {name} .")
+    name, shell = f"tidegate-test/gate:{os.getpid()}", Shell()
+    shell(f"BASE_IMAGE=tidegate-test/machine deploy/packages/image {quoted(binaries)} {name}")
     yield name
-    shell(remove_image(name, label))
+    shell(f"docker image rm {name}")
 
 
 @pytest.fixture(scope="session")
