@@ -1,5 +1,6 @@
 """A machine that has booted systemd, with a checkout, and an application on 127.0.0.1:3000."""
 
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from cluster import machine
 from shell import ROOT, Shell, quoted, until
+from traffic import traffic
 
 BOOT = "sh -c 'mount -t cgroup2 none /sys/fs/cgroup && mount --make-rshared / && exec /lib/systemd/systemd'"
 
@@ -20,6 +22,27 @@ class Server:
 
     def property(self, name: str) -> str:
         return self.root(f"systemctl show tidegate --value --property {name}")
+
+    def install_binary(self) -> None:
+        self.root("install target/release/tidegate /usr/local/bin/")
+
+    def install_by_hand(self) -> None:
+        self.install_binary()
+        self.root.follow("edge.md", "Install the service")
+
+    @contextmanager
+    def losing_no_connection(self) -> Iterator[None]:
+        """Requests and one slow download go through the gate during the block, and none may fail."""
+        drip = "https://localhost/drip?duration=20&numbytes=40&delay=0"
+        curl = ["curl", "-sfN", "--cacert", self.authority, drip]
+        with (
+            traffic(self.client, "https://localhost/get", 8, self.authority) as outcomes,
+            subprocess.Popen([*self.client.through, *curl], stdout=subprocess.PIPE) as download,
+        ):
+            assert download.stdout and download.stdout.read(1) == b"*"
+            yield
+            assert download.stdout.read() == b"*" * 39
+        assert set(outcomes) == {"200"}
 
 
 @contextmanager

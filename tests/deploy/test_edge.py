@@ -2,14 +2,12 @@
 
 import json
 import re
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 from server import Server, booted
 from shell import until
-from traffic import traffic
 
 PAGE = "edge.md"
 
@@ -21,6 +19,7 @@ def server(binaries: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterator
 
 
 def test_it_serves_tls_on_port_443_without_root(server: Server) -> None:
+    server.install_by_hand()
     server.root.follow(PAGE, "Run it under systemd")
     get = "curl -sf --cacert fullchain.pem https://localhost/get?show_env=1"
     assert json.loads(server.root(get))["headers"]["X-Forwarded-Proto"] == "https"
@@ -37,19 +36,12 @@ def test_systemd_finds_the_unit_sound_and_hardened(server: Server) -> None:
 
 
 def test_upgrades_drop_no_connection(server: Server) -> None:
-    drip = "https://localhost/drip?duration=20&numbytes=40&delay=0"
-    curl = ["curl", "-sfN", "--cacert", server.authority, drip]
-    with (
-        traffic(server.client, "https://localhost/get", 8, server.authority) as outcomes,
-        subprocess.Popen([*server.client.through, *curl], stdout=subprocess.PIPE) as download,
-    ):
-        assert download.stdout and download.stdout.read(1) == b"*"
-        processes = {server.property("MainPID")}
+    processes = {server.property("MainPID")}
+    with server.losing_no_connection():
         for _ in range(3):
+            server.install_binary()
             server.root.follow(PAGE, "Upgrade")
             processes.add(server.property("MainPID"))
-        assert download.stdout.read() == b"*" * 39
-    assert set(outcomes) == {"200"}
     assert len(processes) == 4
     newest = server.property("MainPID")
     until("the old ones to end", lambda: server.root("pgrep -x tidegate") == newest)
@@ -67,7 +59,7 @@ def test_a_failed_upgrade_is_reported_and_changes_nothing(server: Server) -> Non
         server.root.refusal("systemctl reload tidegate")
         assert server.property("MainPID") == before
         server.root("curl -sf --cacert fullchain.pem https://localhost/get")
-        server.root("install target/release/tidegate /usr/local/bin/")
+        server.install_binary()
     cause = re.compile("upgrade failed.*privkey.pem")
     until("the cause", lambda: cause.search(server.root("journalctl -u tidegate")))
     server.root("chmod 640 /etc/tidegate/tls/privkey.pem")

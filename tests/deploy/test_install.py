@@ -49,7 +49,7 @@ def check_programs(shell: Shell) -> None:
 
 def test_it_installs_from_a_git_url(tmp_path: Path) -> None:
     shell = shell_in(tmp_path)
-    shell.follow("edge.md", "Install", BUILD_SECONDS)
+    shell.follow("install.md", "From source", BUILD_SECONDS)
     check_programs(shell)
 
 

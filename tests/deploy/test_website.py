@@ -39,6 +39,7 @@ def test_the_pages_commands_take_a_server_from_nothing_to_protected(
     tmp_path.joinpath("pebble.json").write_text(json.dumps({"pebble": PEBBLE}))
     with ThreadPoolExecutor() as terminal, booted(binaries, tmp_path) as server:
         root = server.root
+        server.install_by_hand()
         root(STAND_INS)
         until("the authority", lambda: root(ROOTS))
 
