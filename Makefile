@@ -60,7 +60,7 @@ lint: setup $(PYTHON_TOOLS)/pytest $(ACTIONLINT) ## rustfmt, clippy, ruff, mypy,
 		luacheck - --quiet --filename $$script.lua --std lua51 --read-globals redis KEYS ARGV || exit; done
 	luacheck tests/sites/config/flood.lua --quiet --std lua51 --globals init request
 	shellcheck .ci/run tests/model/check scripts/* tests/deploy/base-images \
-		$(addprefix deploy/packages/,check image pack portable debian/postinst debian/postrm)
+		$(addprefix deploy/packages/,check image pack portable debian/postinst debian/prerm debian/postrm)
 	$(ACTIONLINT) .github/workflows/*.yml
 	NODE_PATH=/usr/share/nodejs eslint --format unix proxy/src/admin/dashboard proxy/src/pass/solve.js
 	tsc --project proxy/src/admin/dashboard/jsconfig.json

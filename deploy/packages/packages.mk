@@ -22,7 +22,7 @@ build-pgo: emulator ## Only build its binaries, in target/binaries/
 
 pack: dist-tools ## Only pack those binaries
 	@mkdir -p target/dist && find target/dist -type f ! -name "*[-_]$$(scripts/version)[-_.]*" -delete
-	$(if $(IS_NATIVE),,$(PORTABLE)) deploy/packages/pack $(DIST_BINARIES) $(ARCH) target/dist
+	$(PORTABLE) deploy/packages/pack $(DIST_BINARIES) $(ARCH) target/dist
 
 dist-tools: pack-tools emulator
 ifneq ($(IS_NATIVE),)
@@ -32,7 +32,7 @@ ifneq ($(IS_NATIVE),)
 endif
 
 pack-tools: .tools/pack/bin/syft
-	@scripts/need dh:debhelper git:git
+	@scripts/need dh:debhelper git:git jq:jq
 
 emulator:
 	@$(if $(IS_NATIVE),,scripts/need qemu-$(ARCH)-static:qemu-user-static)

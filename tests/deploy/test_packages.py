@@ -259,7 +259,7 @@ def test_the_sboms_list_what_is_shipped_and_not_what_tests_it(packages: Path) ->
 
     crates = listed(f"tidegate-{VERSION}-linux-{ARCH}")
     assert {"tidegate", "tidegate-kube", "rustls", "aws-lc-sys", "kube"} <= crates
-    assert not {"tidegate-loadtest", "tidegate-tests", "proptest"} & crates
+    assert not {"tidegate-loadtest", "proptest", "ring"} & crates
     assert crates | {"libc6", "nftables"} <= listed(f"tidegate-image-{VERSION}-{ARCH}")
 
 
