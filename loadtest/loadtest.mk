@@ -11,7 +11,7 @@ BENCH_SCENARIOS ?= bulk-storm noisy-tenant costly-tenant workers-fall workers-gr
 	slower-and-busier slower-in-flood thrashing hang retry-storm eight-gates load-step
 COMPARE = $(LOADTEST) run --through tidegate,nginx,haproxy,envoy --at-most $(BENCH_AT_MOST)
 
-.PHONY: demo survey survey-predictions survey-chains bench bench-overload bench-servers bench-chain bench-replicas bench-overflow bench-regions bench-cpu bench-waits bench-engine flood-check loadtest-build peers
+.PHONY: demo survey survey-predictions survey-chains bench bench-untuned bench-overload bench-servers bench-chain bench-replicas bench-overflow bench-regions bench-cpu bench-waits bench-engine flood-check loadtest-build peers
 
 demo: setup ## Flood a small backend, without the gate and then with it
 	cargo run --profile demo --locked -p tidegate -- demo
@@ -40,6 +40,10 @@ survey-chains: setup ## Compare with DAGOR and no gate on chains of services, in
 bench: ## Compare with nginx, HAProxy and Envoy (about 30 minutes)
 	@$(MAKE) --no-print-directory -j1 bench-overload bench-servers bench-cpu bench-waits bench-engine
 	@echo "Tables and plots are in $(BENCH_OUT)/"
+
+bench-untuned: loadtest-build peers $(PYTHON_TOOLS)/pytest ## 30 random floods, five times each, beside the peers (about 15 minutes)
+	cargo run --locked --quiet -p tidegate-sim --example survey -- flood --print --from 500000 --count 2000 | \
+		PATH="$$PATH:/usr/sbin" $(PYTHON_TOOLS)/python tests/interop/untuned_bench.py target/release/tidegate-loadtest run
 
 bench-overload: loadtest-build peers ## Twelve overloads, beside the peers
 	$(COMPARE) $(BENCH_SCENARIOS) --out $(BENCH_OUT)
@@ -88,8 +92,9 @@ flood-check: loadtest-build ## Check the gate's protection over sockets (about 2
 	$(LOADTEST) run --check --most-held 8 loadtest/scenarios/eight-seats.yaml
 	$(LOADTEST) run --check --at-most 20s --server gunicorn-sync loadtest/scenarios/gunicorn-sync.yaml
 
+# TIDEGATE_BINARY names a gate to measure in place of the one that this builds.
 loadtest-build: setup
-	cargo build --release --locked -p tidegate -p tidegate-loadtest
+	cargo build --release --locked -p tidegate-loadtest $(if $(TIDEGATE_BINARY),,-p tidegate)
 
 peers: $(ENVOY)
 	@scripts/need nginx:nginx haproxy:haproxy

@@ -26,7 +26,12 @@ pub enum Proxy {
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Programs")]
 pub struct Programs {
-    #[arg(long, value_name = "FILE", default_value = "target/release/tidegate")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "TIDEGATE_BINARY",
+        default_value = "target/release/tidegate"
+    )]
     pub tidegate: PathBuf,
     #[arg(long, value_name = "FILE", default_value = "nginx")]
     pub nginx: PathBuf,
