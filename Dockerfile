@@ -13,12 +13,13 @@ COPY . .
 ENV RUSTFLAGS="-C link-arg=-Wl,-z,pack-relative-relocs"
 # For `tidegate --version`, since .git is not copied.
 ARG TIDEGATE_COMMIT
-RUN scripts/build-pgo /binaries && rm -r target
+RUN scripts/build-pgo /binaries && scripts/notices "$(uname -m)" >/NOTICES && gzip --no-name /NOTICES && rm -r target
 
 FROM ${RUST_IMAGE} AS root
 LABEL tidegate.stage=root
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates nftables
 COPY --from=build /binaries /root-fs/usr/local/bin
+COPY --from=build /NOTICES.gz /root-fs/usr/share/doc/tidegate/
 COPY LICENSE /root-fs/usr/share/doc/tidegate/
 # The package records let scanners see which libraries these are.
 RUN cp /usr/sbin/nft /root-fs/usr/local/bin \

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import shutil
 import tomllib
 from collections.abc import Iterator
@@ -101,6 +102,24 @@ def test_the_archive_protects_a_backend(site: Site) -> None:
         shell.follow(PAGE, "Any Linux")
         assert "inject" in shell("tidegate-kube --help")
         site.check_protected_by(shell, "tidegate")
+
+
+def test_the_demo_needs_only_the_binary(site: Site) -> None:
+    with site.clean("debian") as shell:
+        shell.follow(PAGE, "Any Linux")
+        rows = shell("tidegate demo", seconds=300).split("Side by side")[1].splitlines()
+    without, within = (
+        [float(share) for share in re.findall(r"([\d.]+)%", row)] for row in rows if "%" in row
+    )
+    assert max(without) < 5 and min(within) > 90, rows
+
+
+def test_each_package_has_the_licences_of_its_crates(packages: Path, unpacked: Path) -> None:
+    notices = (unpacked / "NOTICES").read_text()
+    assert "======== pingora-core " in notices and "Tokio Contributors" in notices
+    shell = Shell(packages)
+    assert "usr/share/doc/tidegate/NOTICES.gz" in shell("dpkg-deb --contents ./*_$(dpkg --print-architecture).deb")
+    assert "licenses/NOTICES" in shell(f"python3 -m zipfile --list ./*_{ARCH}.whl")
 
 
 def test_the_wheel_protects_a_backend(site: Site) -> None:
