@@ -118,7 +118,9 @@ def test_each_package_has_the_licences_of_its_crates(packages: Path, unpacked: P
     notices = (unpacked / "NOTICES").read_text()
     assert "======== pingora-core " in notices and "Tokio Contributors" in notices
     shell = Shell(packages)
-    assert "usr/share/doc/tidegate/NOTICES.gz" in shell("dpkg-deb --contents ./*_$(dpkg --print-architecture).deb")
+    assert "usr/share/doc/tidegate/NOTICES.gz" in shell(
+        "dpkg-deb --contents ./*_$(dpkg --print-architecture).deb"
+    )
     assert "licenses/NOTICES" in shell(f"python3 -m zipfile --list ./*_{ARCH}.whl")
 
 
