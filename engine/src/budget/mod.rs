@@ -254,6 +254,11 @@ impl Budgets {
         })
     }
 
+    /// Whether transfers in this direction are held to a rate.
+    pub fn limits_bandwidth(&self, direction: Dimension) -> bool {
+        self.enforced(direction).is_some()
+    }
+
     /// Counts bytes against the bandwidth budget for their direction, if there is one.
     pub fn moved(&self, direction: Dimension, bytes: usize) {
         if let Some(meter) = self.counted(direction) {

@@ -6,7 +6,7 @@ use tidegate_policy::document::Dimension::NetworkEgress;
 use tidegate_policy::document::OnClientAbort;
 use tidegate_transport::backend::Backend;
 use tidegate_transport::client::Client;
-use tidegate_transport::{Body, CHUNK_BYTES, Lost};
+use tidegate_transport::{Body, Lost};
 use tokio::time::Instant;
 
 use super::Exchange;
@@ -44,11 +44,7 @@ impl Transfer<'_> {
             if !throttle.allows(NetworkEgress, now) {
                 break;
             }
-            // A transfer that is paused gets one chunk between its pauses.
-            let most = match throttle.held().is_zero() {
-                true => usize::MAX,
-                false => CHUNK_BYTES,
-            };
+            let most = throttle.largest_piece(NetworkEgress);
             let Poll::Ready(taken) = splice.poll(cx, most) else {
                 self.progress.blocked = splice.is_blocked();
                 self.progress.is_drained |= !splice.is_blocked();

@@ -74,6 +74,15 @@ impl<'a> Throttle<'a> {
         until <= now
     }
 
+    /// The most that may move at once. A budget's burst and a brownout's trickle are both one chunk.
+    pub fn largest_piece(&self, direction: Dimension) -> usize {
+        let has_budget = (self.engine).with_budgets(|it| it.limits_bandwidth(direction));
+        match has_budget || self.paused_until.is_some() {
+            true => CHUNK_BYTES,
+            false => usize::MAX,
+        }
+    }
+
     /// Takes note of the start of the body, which admission has counted against the budget.
     pub fn begin(&mut self, bytes: usize) {
         self.count(bytes, Instant::now);

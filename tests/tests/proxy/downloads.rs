@@ -1,7 +1,11 @@
 //! Large responses, which pass through the kernel's pipes.
 
+use std::time::Duration;
+
+use rustix::process::Signal;
 use tidegate_tests::{Raw, soon, until};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
 
 use crate::{GET, Played, gate_and_origin};
 
@@ -86,6 +90,28 @@ async fn a_client_that_leaves_frees_the_seat_and_the_pipe() {
     let _ = soon("the rest", backend.0.write_all(&content()[START + 1..])).await;
     gate.until_status("/in_flight", 0).await;
     until("the pipe to close", async || gate.pipe_ends() == pipes - 2).await;
+}
+
+#[tokio::test]
+async fn an_egress_budget_lets_one_chunk_through_at_once() {
+    let mut played = Played::start("budgets: [{resource: network_egress, hard: 1KiB/s}]").await;
+    let pipes = played.gate.pipe_ends();
+    let (mut backend, _) = played.send(GET).await;
+    let start = format!("HTTP/1.1 200 OK\nContent-Length: {LENGTH}\n\n!");
+    backend.send(&start).await;
+    played.client.read_to("!").await;
+    until("a pipe", async || played.gate.pipe_ends() == pipes + 2).await;
+    // A stopped gate finds all of it in its socket.
+    played.gate.signal(Signal::STOP);
+    backend.0.write_all(&content()[..100_000]).await.unwrap();
+    played.gate.signal(Signal::CONT);
+    let (client, mut buffer) = (&mut played.client.0, vec![0; LENGTH]);
+    let mut received = soon("a piece", client.read(&mut buffer)).await.unwrap();
+    // After a whole chunk, the next is due in a minute.
+    while let Ok(more) = timeout(Duration::from_millis(200), client.read(&mut buffer)).await {
+        received += more.unwrap();
+    }
+    assert!(received <= 65 * 1024, "{received}");
 }
 
 #[tokio::test]
