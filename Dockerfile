@@ -26,6 +26,7 @@ RUN cp /usr/sbin/nft /root-fs/usr/local/bin \
     && libraries=$(ldd /root-fs/usr/local/bin/* | grep -oE '/[^ ]+\.so[^ ]*' | sort -u) \
     && cp --parents -L -t /root-fs $libraries /etc/os-release /etc/ssl/certs/ca-certificates.crt \
     && mkdir -p /root-fs/var/lib/dpkg/status.d /state \
+    && mkdir --mode 1777 /root-fs/tmp \
     && packages=$(for library in $libraries; do dpkg --search "*/${library##*/}"; done | cut -d: -f1 | sort -u) \
     && for package in nftables $packages; do \
         cp --parents -L -t /root-fs "/usr/share/doc/$package/copyright" \

@@ -153,6 +153,7 @@ def test_the_image_protects_a_backend(site: Site, tmp_path: Path) -> None:
         print(f"\nThe image has {size / 1e6:.1f} MB")
         run = f"docker run --rm --label {label} --user {os.getuid()} {site.options} {image}"
         site.check_protected_by(shell, run)
+        assert "Side by side" in shell(f"{run} demo", seconds=300)
         assert not RELEASE or size <= 40e6
     finally:
         shell(f"docker ps --quiet --filter label={label} | xargs -r docker rm --force")

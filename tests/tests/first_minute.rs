@@ -30,7 +30,13 @@ async fn each_command_has_a_man_page_with_its_flags() {
 
 #[tokio::test]
 async fn the_demo_shows_a_dashboard_and_leaves_nothing_behind() {
-    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
+    for signal in [
+        Signal::INT,
+        Signal::TERM,
+        Signal::HUP,
+        Signal::QUIT,
+        Signal::KILL,
+    ] {
         // A real gate's settings, which would stop the demo's from starting.
         let dir = Workdir::empty().with_variable("TIDEGATE_CONFIG", "missing.yaml");
         let mut command = dir.command("demo");
@@ -49,9 +55,11 @@ async fn the_demo_shows_a_dashboard_and_leaves_nothing_behind() {
 
         let pid = Pid::from_raw(demo.id().unwrap().cast_signed()).unwrap();
         kill_process(pid, signal).unwrap();
-        assert!(soon("its end", demo.wait()).await.unwrap().success());
+        let status = soon("its end", demo.wait()).await.unwrap();
+        // This returns once the gate has ended too.
         assert!(browser.rest().await.contains("Tidegate"));
-        assert_eq!(fs::read_dir(dir.folder()).unwrap().count(), 0);
+        let files = fs::read_dir(dir.folder()).unwrap().count();
+        assert!(signal == Signal::KILL || (status.success() && files == 0));
     }
 }
 

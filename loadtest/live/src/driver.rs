@@ -169,10 +169,9 @@ impl Progress {
         // Nobody may be reading.
         let _ = writeln!(
             io::stderr(),
-            "  {:<8} {:>3}/{} s {served:>6.0}/s served in time {refused:>6.0}/s refused {lost:>6.0}/s timed out or failed",
+            "{:<8} {:>3} s {served:>6.0}/s served in time {refused:>6.0}/s refused {lost:>6.0}/s lost",
             driver.label,
             now.as_secs(),
-            driver.scenario.duration.as_secs(),
         );
     }
 }

@@ -1,5 +1,6 @@
 //! The demo's gate: this same program, set up by the commands that an operator would use.
 
+use std::env::current_exe;
 use std::fs::{self, File};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -9,6 +10,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use miette::{IntoDiagnostic, Result, WrapErr, bail, ensure};
+use rustix::process::{Signal, set_parent_process_death_signal};
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 
@@ -31,7 +33,7 @@ impl Gate {
         admin: Option<SocketAddr>,
     ) -> Result<Self> {
         let folder = TempDir::with_prefix("tidegate-demo-").into_diagnostic();
-        let folder = folder.wrap_err("cannot make a temporary folder")?;
+        let folder = folder.wrap_err("cannot make a temporary folder; TMPDIR says where")?;
         fs::write(folder.path().join("policy.yaml"), policy).into_diagnostic()?;
         for line in [
             "key generate --out key.pem",
@@ -78,8 +80,15 @@ impl Drop for Gate {
     }
 }
 
+/// Runs `tidegate` with `arguments` in place of this process, so that it ends even if the demo is killed.
+pub fn become_child(arguments: &[String]) -> io::Result<()> {
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    Err(Command::new(current_exe()?).args(arguments).exec())
+}
+
 fn spawn(folder: &Path, line: &str) -> io::Result<Child> {
-    Command::new(std::env::current_exe()?)
+    Command::new(current_exe()?)
+        .args(["demo", "--"])
         .args(line.split_whitespace())
         .current_dir(folder)
         // `TIDEGATE_*` would lead it to the files, the store and the webhooks of a real gate.

@@ -13,6 +13,7 @@ use tidegate_live::driver::Driver;
 use tidegate_live::origin::{self, Origin};
 use tidegate_sim::scenario::Scenario;
 use tidegate_sim::score::{Report, percent};
+use tidegate_transport::SocketAddress;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::Instant;
 
@@ -22,30 +23,52 @@ use super::output;
 /// With nobody at a terminal to look at the dashboard, the demo ends after its table.
 const STAY_AT_A_TERMINAL: Duration = Duration::from_secs(600);
 
+/// A tenth of the time that the clients wait, which runs from when a request was due.
+const TOO_LATE: Duration = Duration::from_millis(100);
+
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// How long the floods go on after the comparison, to watch the dashboard [default: 10m at a terminal, otherwise 0s]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     stay: Option<Duration>,
     /// The dashboard's address [default: a free port on 127.0.0.1]
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = tcp_address)]
     admin: Option<SocketAddr>,
+    /// How the demo starts its own commands: see [`gate::become_child`]
+    #[arg(last = true, hide = true)]
+    child: Vec<String>,
+}
+
+fn tcp_address(text: &str) -> Result<SocketAddr, String> {
+    match text.parse()? {
+        SocketAddress::Tcp(address) => Ok(address),
+        SocketAddress::Unix(_) => Err("a browser needs an address such as 127.0.0.1:9180".into()),
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    match args.child.is_empty() {
+        true => show_until_stopped(args),
+        false => gate::become_child(&args.child).into_diagnostic(),
+    }
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub async fn run(args: &Args) -> Result<()> {
+async fn show_until_stopped(args: &Args) -> Result<()> {
     // Each client that waits holds a connection at both ends.
     super::run::make_room_for_descriptors();
     let on = |kind| signal(kind).into_diagnostic();
     let mut interrupt = on(SignalKind::interrupt())?;
     let mut terminate = on(SignalKind::terminate())?;
     let mut hangup = on(SignalKind::hangup())?;
+    let mut quit = on(SignalKind::quit())?;
     // Dropping the show stops its gate and removes its files.
     tokio::select! {
         biased;
         _ = interrupt.recv() => Ok(()),
         _ = terminate.recv() => Ok(()),
         _ = hangup.recv() => Ok(()),
+        _ = quit.recv() => Ok(()),
         shown = show(args) => shown,
     }
 }
@@ -70,13 +93,13 @@ async fn show(args: &Args) -> Result<()> {
     if !stay.is_zero() {
         let span = humantime::format_duration(stay);
         output::line(format!(
-            "\nThe floods go on for {span}, or until Ctrl-C. {dashboard}\n"
+            "\nThe floods go on for {span}, or until Ctrl-C.\n{dashboard}\n"
         ))?;
         if let Ok(failure) = tokio::time::timeout(stay, flood_on(scenario, &mut gate)).await {
             return failure;
         }
     }
-    output::line("\nTo protect a service of your own: tidegate run --upstream 127.0.0.1:3000")
+    output::line("\nTo protect your own service: tidegate run --upstream 127.0.0.1:3000")
 }
 
 /// The scenario's backend, which serves until the demo ends.
@@ -107,6 +130,12 @@ async fn flood(scenario: &Scenario, target: SocketAddr, seed: u64) -> Result<Rep
         progress_every: Duration::from_secs(2),
     };
     let driven = driver.run(Instant::now()).await.into_diagnostic()?;
+    if driven.lateness > TOO_LATE {
+        output::remark(format!(
+            "This machine is too busy for a fair result: requests went out {:.1?} late.",
+            driven.lateness
+        ));
+    }
     Ok(Report::new(scenario, &driven.log))
 }
 
@@ -123,10 +152,10 @@ fn table(rows: &[(&str, Report, Backend)]) -> Table {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_header([
         "",
-        "capacity put to use",
+        "capacity used",
         "critical served",
         "small tenants served",
-        "most at the backend",
+        "peak backlog",
     ]);
     for (name, Report { settled, .. }, backend) in rows {
         table.add_row([

@@ -1,10 +1,11 @@
 name: demo
 about: |
-  The backend has 16 workers and takes 80 ms a request: room for 200 requests/s. As thread-pool
-  servers do, it queues without end and works on for clients that have left. Clients wait 1 s.
+  The backend has 16 workers and takes 80 ms a request: room for 200 a second.
+  As thread-pool servers do, it queues without end and works on for clients that
+  have left. A request is lost if it has no answer in 1 s.
 
-  Its usual load is 15 critical requests/s and ten small tenants at 4 requests/s each. After 3 s,
-  one tenant adds 400 interactive requests/s and another adds 400 exports/s.
+  Its usual load is 15 critical requests a second, and 4 from each of ten small
+  tenants. After 3 s, one tenant adds 400 more, and another adds 400 exports.
 duration: 16s
 backend:
   workers: 16
