@@ -44,7 +44,7 @@ def check_programs(shell: Shell) -> None:
     shell("bin/tidegate policy verify site/policy.yaml --trust site/key.pub.pem")
     example = (ROOT / "deploy/kubernetes/example.yaml").read_text()
     inject = "bin/tidegate-kube inject --image gate --trust site/key.pub.pem"
-    assert "TIDEGATE_UPSTREAM" in shell(inject, example)
+    assert "TIDEGATE_CAPTURE_PORT" in shell(inject, example)
 
 
 def test_it_installs_from_a_git_url(tmp_path: Path) -> None:
